@@ -1,0 +1,121 @@
+package ops
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/tensor"
+)
+
+// Copy copies Src, broadcast to Dst's shape, bit for bit. The dtypes must match.
+type Copy struct {
+	Dst, Src tensor.Tensor
+}
+
+// Name returns "copy".
+func (Copy) Name() string { return "copy" }
+
+// Lower implements [Command].
+func (op Copy) Lower(w *Work) error {
+	var dst, src operand
+	if err := w.declarePair(&dst, &src, &op.Dst, &op.Src); err != nil {
+		return err
+	}
+	if err := sameMeaning(&op.Dst, &op.Src); err != nil {
+		return err
+	}
+	return w.transfer(&dst, &src, nil, nil)
+}
+
+func (w *Work) declarePair(dst, src *operand, to, from *tensor.Tensor) error {
+	if err := w.declare(dst, to, true); err != nil {
+		return err
+	}
+	return w.declare(src, from, false)
+}
+
+// sameMeaning checks that src's bits mean the same in dst.
+func sameMeaning(dst, src *tensor.Tensor) error {
+	if dst.DType() != src.DType() {
+		return fmt.Errorf("%w: dst is %v and src is %v; use cast to convert", tensor.ErrDType, dst.DType(), src.DType())
+	}
+	if dst.Scales() == nil || src.Scales() == nil {
+		return nil
+	}
+	if spread := src.Broadcast(dst.Shape()...); spread.Err() == nil && !dst.Scales().Equal(spread.Scales()) {
+		return fmt.Errorf("%w: dst and src are quantized with different scales", tensor.ErrDType)
+	}
+	return nil
+}
+
+// Cast copies Src, broadcast to Dst's shape, and converts it to Dst's dtype in
+// the same pass, by the rules of [tensor.Scalar.Convert].
+type Cast struct {
+	Dst, Src tensor.Tensor
+	// With Scale or Bias, each element becomes src*scale + bias first. Each holds
+	// no value, one value, or one for each position along Dst's Axis.
+	Scale, Bias []float64
+	Axis        int
+}
+
+// Name returns "cast".
+func (Cast) Name() string { return "cast" }
+
+// Lower implements [Command].
+func (op Cast) Lower(w *Work) error {
+	var dst, src operand
+	err := w.declarePair(&dst, &src, &op.Dst, &op.Src)
+	var scales *tensor.Scales
+	if err == nil && len(op.Scale)+len(op.Bias) > 0 {
+		scales, err = tensor.NewScales(op.Dst, op.Scale, op.Bias, op.Axis)
+	}
+	if err != nil {
+		return err
+	}
+	return w.transfer(&dst, &src, scales, nil)
+}
+
+// Dequantize is the [Cast] that applies the scheme of a quantized Src.
+type Dequantize struct {
+	Dst, Src tensor.Tensor
+}
+
+// Name returns "dequantize".
+func (Dequantize) Name() string { return "dequantize" }
+
+// Lower implements [Command].
+func (op Dequantize) Lower(w *Work) error {
+	var dst, src operand
+	if err := w.declarePair(&dst, &src, &op.Dst, &op.Src); err != nil {
+		return err
+	}
+	if op.Src.Scales() == nil {
+		return fmt.Errorf("%w: src %v is not quantized", tensor.ErrDType, op.Src)
+	}
+	return w.transfer(&dst, &src, op.Src.Scales(), nil)
+}
+
+// Materialize makes a new contiguous tensor that has the values of the view
+// Src. The caller owns the result.
+type Materialize struct {
+	Src tensor.Tensor
+	// DType converts the values if it is set.
+	DType tensor.DType
+	// Kind is the kind of the new memory, by default that of the stream's device.
+	Kind tensor.Kind
+}
+
+// Name returns "materialize".
+func (Materialize) Name() string { return "materialize" }
+
+// Output implements [Producer].
+func (op Materialize) Output() tensor.Tensor {
+	if op.DType != 0 {
+		return op.Src.DenseAs(op.DType)
+	}
+	return op.Src.Dense()
+}
+
+// LowerInto implements [Producer].
+func (op Materialize) LowerInto(w *Work, out tensor.Tensor) error {
+	return Cast{Dst: out, Src: op.Src}.Lower(w)
+}
