@@ -23,7 +23,7 @@ func (*Device) Info() streams.Info { return streams.Info{Name: "cpu", Backend: "
 // Alloc implements [streams.Device].
 func (d *Device) Alloc(kind tensor.Kind, size int) (*streams.Memory, error) {
 	if kind == tensor.Disk {
-		return nil, fmt.Errorf("disk memory: %w", errors.ErrUnsupported)
+		return d.allocDisk(size)
 	}
 	b := make([]byte, size+63)
 	ptr := unsafe.Pointer(&b[-uintptr(unsafe.Pointer(&b[0]))&63])
@@ -31,7 +31,11 @@ func (d *Device) Alloc(kind tensor.Kind, size int) (*streams.Memory, error) {
 }
 
 // Free implements [streams.Device].
-func (*Device) Free(*streams.Memory) {}
+func (d *Device) Free(m *streams.Memory) {
+	if m.Kind == tensor.Disk {
+		d.freeDisk(m)
+	}
+}
 
 // NewStream implements [streams.Device].
 func (*Device) NewStream(bool) (streams.Stream, error) { return stream{}, nil }
@@ -61,6 +65,12 @@ func (stream) Launch(job *streams.Job) (streams.Event, error) {
 func Execute(moves []streams.Move) error {
 	for i := range moves {
 		m := &moves[i]
+		if m.To.File != nil || (m.From != nil && m.From.File != nil) {
+			if err := moveFile(m); err != nil {
+				return err
+			}
+			continue
+		}
 		m.Kernel = "scalar"
 		for block := range m.BlockCount() {
 			dst, src := m.Block(block)
