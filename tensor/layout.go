@@ -35,12 +35,13 @@ func denseLayout(shape []int) (Layout, error) {
 	if l.Rank > MaxRank {
 		return Layout{}, fmt.Errorf("%w: rank %d is above the limit of %d", ErrShape, l.Rank, MaxRank)
 	}
-	stride, ok := 1, true
+	stride := 1
 	for axis, size := range slices.Backward(shape) {
 		if size < 0 {
 			return Layout{}, fmt.Errorf("%w: axis %d of %v is negative", ErrShape, axis, slices.Clone(shape))
 		}
 		l.Shape[axis], l.Strides[axis] = size, stride
+		var ok bool
 		if stride, ok = product(stride, max(size, 1)); !ok {
 			return Layout{}, fmt.Errorf("%w: shape %v has more than 2^56 elements", ErrOverflow, slices.Clone(shape))
 		}

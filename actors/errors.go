@@ -1,0 +1,56 @@
+package actors
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+)
+
+var (
+	// ErrClosed reports a submission after Close, or an op that Close dropped.
+	ErrClosed = errors.New("scheduler is closed")
+	// ErrQueueFull reports an op that a full stream refused. See [FailFast].
+	ErrQueueFull = errors.New("stream's queue is full")
+	// ErrBadData reports a read of bytes that a failed op was to write. The error also wraps the first cause.
+	ErrBadData = errors.New("reads what a failed op was to write")
+	// ErrForeign reports a tensor or a stream of another scheduler.
+	ErrForeign = errors.New("belongs to another scheduler")
+	// ErrNoStream reports a stream or device that the scheduler does not have.
+	ErrNoStream = errors.New("no such stream or device")
+	// ErrDeadlock reports a wait that could never end, by a custom op or by a step of a run.
+	ErrDeadlock = errors.New("waiting here would deadlock")
+
+	errGoexit = errors.New("its goroutine exited")
+)
+
+// PanicError is the outcome of an op or a step that panicked.
+type PanicError struct {
+	Value any
+	Stack []byte
+}
+
+func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
+
+// Unwrap returns the panic's value if it is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}
+
+// catch, when deferred, turns a panic into an error.
+func catch(err *error) {
+	if value := recover(); value != nil {
+		*err = &PanicError{value, debug.Stack()}
+	}
+}
+
+// guard calls a user's function and gives its outcome to done, even if it panics or exits the goroutine.
+func guard(f func() error, done func(error)) {
+	err := errGoexit
+	defer func() { done(err) }()
+	defer catch(&err)
+	err = f()
+}
+
+// opError names the op that an error came from.
+func opError(name string, err error) error { return fmt.Errorf("%s: %w", name, err) }
