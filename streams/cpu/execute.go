@@ -1,0 +1,184 @@
+package cpu
+
+import (
+	"fmt"
+	"runtime/debug"
+	"sort"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/sluice/sluice/ops"
+	"github.com/sluice/sluice/streams"
+	"github.com/sluice/sluice/streams/cpu/internal/kernel"
+	"github.com/sluice/sluice/streams/cpu/internal/plan"
+	"github.com/sluice/sluice/streams/cpu/internal/workers"
+)
+
+// Sizes count the bytes read plus the bytes written.
+const (
+	// smallMove is the most that is never cut into tiles or streamed.
+	smallMove = 32 << 10
+	// A job of sharedJob pays for waking a helper. One of burstJob pays only
+	// if it follows another within burstGap, so that the helper stays awake.
+	sharedJob = 2 << 20
+	burstJob  = 256 << 10
+	burstGap  = 30 * time.Microsecond
+	// chunkSize bounds the time between a worker's chances to yield.
+	chunkSize = 256 << 10
+	// tileOverhead is the fixed cost of a tile or a move, as the bytes that take as long.
+	tileOverhead = 512
+)
+
+// streamedJob is the size beyond which a job's output would not stay in the cache.
+var streamedJob = plan.Knob("SJ", 12<<20)
+
+// The cores are the process's, so all devices share these.
+var (
+	plans = &plan.Cache{Kernels: kernel.Levels[len(kernel.Levels)-1]}
+	pool  workers.Pool
+	spare = sync.Pool{New: func() any { return new(stream) }}
+)
+
+// Execute runs independent moves between host-side memories, and returns when
+// they have ended. Other back ends pack and unpack their staging with it.
+func Execute(moves []streams.Move) error {
+	s := spare.Get().(*stream)
+	defer spare.Put(s)
+	return s.execute(moves)
+}
+
+// stream holds the state of one job at a time, so that a launch allocates nothing.
+type stream struct {
+	urgent bool
+	job    workers.Job
+	// A job's tiles lie end to end on a line, each as long as its work. A chunk is a stretch of the line.
+	parts []part
+	chunk int
+	// rested is when the last job of at least burstJob ended.
+	rested time.Time
+}
+
+// part is a move's stretch of the line.
+type part struct {
+	*streams.Move
+	plan             *plan.Plan // nil for a small move
+	start, tile, end int
+}
+
+func (s *stream) execute(moves []streams.Move) (err error) {
+	defer catch(debug.SetPanicOnFault(true), &err)
+	total := 0
+	for i := range moves {
+		if m := &moves[i]; !onFile(m) {
+			total += m.Bytes() + m.BlockCount()*tileOverhead
+		} else if err := moveFile(m); err != nil {
+			return err
+		}
+	}
+	if total >= burstJob {
+		return s.share(moves, total)
+	}
+	for i := range moves {
+		if m := &moves[i]; !onFile(m) {
+			runWhole(m)
+		}
+	}
+	return nil
+}
+
+func onFile(m *streams.Move) bool { return m.To.File != nil || (m.From != nil && m.From.File != nil) }
+
+// catch is deferred. It turns a panic into an error, and restores the goroutine's way with faults.
+func catch(panicOnFault bool, err *error) {
+	debug.SetPanicOnFault(panicOnFault)
+	if cause := recover(); cause != nil {
+		*err = failure(cause)
+	}
+}
+
+func failure(cause any) error {
+	kernel.Fence()
+	if fault, ok := cause.(interface{ Addr() uintptr }); ok {
+		return fmt.Errorf("memory fault at %#x: wrapped memory is unmapped or read-only, or its file has shrunk", fault.Addr())
+	}
+	return fmt.Errorf("panic in a CPU move: %v\n%s", cause, debug.Stack())
+}
+
+func source(m *streams.Move) unsafe.Pointer {
+	if m.From == nil {
+		return nil
+	}
+	return m.From.Ptr
+}
+
+// runWhole does a move that is not worth sharing.
+func runWhole(m *streams.Move) {
+	switch size := m.Axes[0].N * m.DstWidth; {
+	case m.Class != ops.Contiguous || m.Blocks != nil || m.Mode == ops.Convert:
+		p := plans.For(m.Transfer, m.To.Ptr, false)
+		m.Kernel = p.Name
+		p.Run(m.Transfer, m.To.Ptr, source(m), 0, p.Tiles*m.BlockCount())
+	case m.Mode == ops.Bits:
+		m.Kernel = "copy"
+		copy(m.To.Bytes()[m.Dst:][:size], m.From.Bytes()[m.Src:])
+	default:
+		m.Kernel = "fill"
+		kernel.Repeat(m.To.Bytes()[m.Dst:][:size], &m.Pattern)
+	}
+}
+
+// share cuts a job into chunks, for the pool.
+func (s *stream) share(moves []streams.Move, total int) error {
+	defer func() {
+		clear(s.parts)
+		s.parts, s.rested = s.parts[:0], time.Now()
+	}()
+	length := 0
+	for i := range moves {
+		m := &moves[i]
+		if onFile(m) {
+			continue
+		}
+		p, size, tiles := part{Move: m, start: length}, m.Bytes(), 1
+		if size+m.BlockCount()*tileOverhead > smallMove {
+			p.plan = plans.For(m.Transfer, m.To.Ptr, total > streamedJob)
+			m.Kernel, tiles = p.plan.Name, p.plan.Tiles*m.BlockCount()
+		}
+		p.tile = size/tiles + tileOverhead
+		length += tiles * p.tile
+		p.end = length
+		s.parts = append(s.parts, p)
+	}
+	if total < sharedJob && time.Since(s.rested) > burstGap {
+		s.chunk = length
+		return s.Chunk(0)
+	}
+	s.chunk = min(chunkSize, length/8+1)
+	return pool.Run(&s.job, s, (length+s.chunk-1)/s.chunk, s.urgent)
+}
+
+// Chunk runs the tiles that start in one stretch of the line. It implements [workers.Task].
+func (s *stream) Chunk(i int) (err error) {
+	defer catch(debug.SetPanicOnFault(true), &err)
+	from, to := i*s.chunk, (i+1)*s.chunk
+	for at := sort.Search(len(s.parts), func(k int) bool { return s.parts[k].end > from }); at < len(s.parts); at++ {
+		p := &s.parts[at]
+		if p.start >= to {
+			break
+		}
+		switch first, end := p.tilesBefore(from), p.tilesBefore(to); {
+		case first == end:
+		case p.plan == nil:
+			runWhole(p.Move)
+		default:
+			p.plan.Run(p.Transfer, p.To.Ptr, source(p.Move), first, end)
+		}
+	}
+	return nil
+}
+
+// tilesBefore counts the tiles that start before a point on the line.
+func (p *part) tilesBefore(point int) int {
+	return (min(max(point, p.start), p.end) - p.start + p.tile - 1) / p.tile
+}

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	op "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// batch is the number of elements that a conversion takes at a time.
+const batch = 16
+
+// dtype has the name of a constant in package tensor.
+type dtype struct {
+	name          string
+	size          int
+	float, signed bool
+}
+
+var (
+	f64, f32      = dtype{"F64", 8, true, true}, dtype{"F32", 4, true, true}
+	f16, bf16     = dtype{"F16", 2, true, true}, dtype{"BF16", 2, true, true}
+	e4m3, e5m2    = dtype{"F8E4M3", 1, true, true}, dtype{"F8E5M2", 1, true, true}
+	i64, u64      = dtype{"I64", 8, false, true}, dtype{"U64", 8, false, false}
+	i32, u32      = dtype{"I32", 4, false, true}, dtype{"U32", 4, false, false}
+	i16, u16      = dtype{"I16", 2, false, true}, dtype{"U16", 2, false, false}
+	i8, u8        = dtype{"I8", 1, false, true}, dtype{"U8", 1, false, false}
+	boolean       = dtype{"Bool", 1, false, false}
+	smallFloats   = []dtype{f16, bf16, e4m3, e5m2}
+	smallIntegers = []dtype{i16, u16, i8, u8, boolean}
+)
+
+// values are one batch of elements, in as many registers as they fill.
+type values = []reg.VecVirtual
+
+// Readers and writers are made before the loops, where they set up their constants, and called inside them.
+type (
+	reader func(op.Mem) values
+	writer func(values) values
+)
+
+func (g *gen) conversions() {
+	// Only AVX-512 converts between floats and these.
+	var large []dtype
+	if g.wide() {
+		large = []dtype{i64, u64, u32}
+	}
+	through32 := func(to, from dtype) {
+		g.conversion(to, from, func() (reader, writer) { return g.toSingles(from), g.fromSingles(to) })
+	}
+	through64 := func(to, from dtype) {
+		g.conversion(to, from, func() (reader, writer) { return g.toDoubles(from), g.fromDoubles(to) })
+	}
+	for _, d := range slices.Concat(smallFloats, smallIntegers, []dtype{i32}) {
+		through32(f32, d)
+		through32(d, f32)
+	}
+	for _, d := range slices.Concat(large, []dtype{f64}) {
+		through32(f32, d)
+	}
+	// The dtypes of model weights and images skip the buffer of F32 in between.
+	for _, from := range slices.Concat(smallFloats, []dtype{u8, i8}) {
+		for _, to := range smallFloats {
+			if to != from && to.size+from.size > 2 {
+				through32(to, from)
+			}
+		}
+	}
+	for _, d := range slices.Concat(large, []dtype{f32, i32}) {
+		through64(f64, d)
+	}
+	for _, d := range slices.Concat(large, smallIntegers, []dtype{i32}) {
+		through64(d, f64)
+	}
+	for _, from := range []dtype{i8, u8, i16, u16, i32, u32} {
+		for _, to := range []dtype{u16, u32, u64} {
+			if to.size > from.size {
+				g.conversion(to, from, func() (reader, writer) { return g.extend(from, to.size), unchanged })
+			}
+		}
+	}
+	for _, d := range []dtype{f32, f64} {
+		g.affine(d, false)
+		g.affine(d, true)
+	}
+}
+
+func unchanged(v values) values { return v }
+
+func (g *gen) conversion(to, from dtype, prepare func() (reader, writer)) {
+	entry := fmt.Sprintf("s.Convert[tensor.%s][tensor.%s] = %%s", to.name, from.name)
+	g.kernel("cast"+from.name+"To"+to.name, entry, func() {
+		read, write := prepare()
+		g.nest(func() {
+			g.batches(to, from, func(src op.Mem, _ reg.Register) values { return write(read(src)) })
+		})
+	})
+}
+
+// batches emits the loop over one run, and stores what body returns.
+func (g *gen) batches(to, from dtype, body func(src op.Mem, position reg.Register) values) {
+	next := g.address(indexed(g.src, g.ahead, 1))
+	g.cover(g.field("N"), batch, func(position reg.Register) {
+		for done := 0; done < batch*from.size; done += line {
+			g.PREFETCHT1(indexed(next, position, from.size).Offset(done))
+		}
+		out := body(indexed(g.src, position, from.size), position)
+		g.byStream(func(stream bool) {
+			for i, v := range out {
+				g.store(v, indexed(g.dst, position, to.size).Offset(i*int(v.Size())), stream)
+			}
+		})
+	})
+}
+
+// affine multiplies and adds, with one pair of coefficients for a run, or with each, one for an element.
+func (g *gen) affine(d dtype, each bool) {
+	name, multiply, add, read := "Scale", g.VMULPS, g.VADDPS, g.toSingles
+	if each {
+		name = "ScaleEach"
+	}
+	if d == f64 {
+		multiply, add, read = g.VMULPD, g.VADDPD, g.toDoubles
+	}
+	g.kernel("apply"+name+d.name, fmt.Sprintf("s.%s[tensor.%s] = %%s", name, d.name), func() {
+		scale, bias := g.param("scale"), g.param("bias")
+		coefficients := func(base reg.Register) func(position reg.Register) values {
+			if each {
+				return func(position reg.Register) values { return read(f64)(indexed(base, position, 8)) }
+			}
+			v := g.vec(g.vector)
+			g.VBROADCASTSD(at(base), v)
+			if d == f32 {
+				g.VCVTPD2PSX(v.AsX(), v.AsX())
+				g.VBROADCASTSS(v.AsX(), v)
+			}
+			return func(reg.Register) values { return slices.Repeat(values{v}, batch*d.size/g.vector) }
+		}
+		g.nest(func() {
+			scales, biases := coefficients(scale), coefficients(bias)
+			g.batches(d, d, func(src op.Mem, position reg.Register) values {
+				out := read(d)(src)
+				for i, v := range scales(position) {
+					multiply(v, out[i], out[i])
+				}
+				for i, v := range biases(position) {
+					add(v, out[i], out[i])
+				}
+				return out
+			})
+		}, cursor{scale, "Coef"}, cursor{bias, "Coef"})
+	})
+}

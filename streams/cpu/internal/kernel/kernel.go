@@ -1,0 +1,108 @@
+// Package kernel holds the innermost loops of the CPU back end, at each level
+// of vector instructions. It knows nothing of transfers: package plan decides
+// which kernels run on what.
+//
+// A kernel works on one cell for each step of two nested loops. It writes no
+// byte outside its cells, though it may write one twice. It reads none outside
+// the lowest and the highest byte of a cell's source. Pointers need no alignment,
+// except for streaming stores.
+package kernel
+
+import (
+	"math/bits"
+	"unsafe"
+
+	"github.com/sluice/sluice/tensor"
+)
+
+//go:generate go -C ../gen run . ../kernel
+
+const (
+	// Line is the bytes in a cache line.
+	Line = 64
+	// Lane is the bytes in the narrowest vector.
+	Lane = 16
+	// Batch is the shortest run that a vector conversion takes, in elements.
+	Batch = 16
+	// PatternSize is the bytes that the source of a fill has.
+	PatternSize = 2 * Line
+)
+
+// Func is a kernel. It may prefetch what lies ahead bytes past each source
+// address, which need not be valid memory. Only scaling uses scale and bias,
+// which point at float64s.
+type Func func(dst, src unsafe.Pointer, a *Args, ahead int, scale, bias unsafe.Pointer)
+
+// Loop repeats a cell N > 0 times. Its strides are in bytes.
+type Loop struct{ N, Dst, Src, Coef int }
+
+// Args describes the cells of one call. [Set] says what each kernel makes of them.
+type Args struct {
+	Inner, Outer Loop
+	N, M         int
+	Rows, Cols   *int
+	Terms        *Term
+	// Stream asks for stores that bypass the cache, which need a [Fence]. Copy and
+	// Fill take any address. The others need cells that are whole, aligned lines.
+	Stream bool
+}
+
+// Term is one step of a shuffle: it reads a window of the source, and places
+// some of its bytes in a window of the destination. Masks have a bit for each byte.
+type Term struct {
+	// Index gives the source of each destination byte, or [Skip].
+	Index [Line]byte
+	// Src and Dst are the offsets of the windows in the cell.
+	Src, Dst int
+	// Load marks the source bytes that are used, and Merge where they go.
+	Load, Merge uint64
+	// Store marks the bytes to write. It is 0 in all but a window's last term.
+	Store uint64
+	_     [Line - 40]byte // keeps Index aligned
+}
+
+// Skip marks a byte that a [Term] does not supply.
+const Skip = 0x80
+
+// Set is the kernels of one level. A nil kernel is one that the level lacks.
+type Set struct {
+	Name string
+	// Vector is the bytes in a register, or 0 for the portable level, which has no streaming stores.
+	Vector int
+
+	// Copy copies a run of N >= Line bytes. Fill does too, from a source of
+	// PatternSize bytes that repeats every Lane.
+	Copy, Fill  Func
+	exact, pair [6]Func
+
+	// Lines and Lanes transpose: element j of the source row at Rows[i] becomes
+	// element i of the destination row at Cols[j], for i < N and j < M. Rows on both
+	// sides have at least a Line or a Lane. The index is the logarithm of the width.
+	Lines, Lanes [5]Func
+
+	// Shuffle runs N Terms on windows of Window bytes. Unless Window is a Line, it
+	// ignores the masks, reads and writes whole windows, and cannot stream.
+	Shuffle Func
+	Window  int
+
+	// Convert[to][from] converts a run of N elements. Unless the level is the
+	// portable one, N is at least Batch, here and in scaling.
+	Convert [tensor.Bool + 1][tensor.Bool + 1]Func
+	// Scale and ScaleEach multiply and add a run of N elements of F32 or F64, with
+	// one scale and bias, or with N of each.
+	Scale, ScaleEach [tensor.F32 + 1]Func
+}
+
+// Short returns the kernel that copies a run of N < Line bytes.
+func (s *Set) Short(n int) Func {
+	if n&(n-1) == 0 {
+		return s.exact[bits.Len(uint(n))-1]
+	}
+	return s.pair[bits.Len(uint(n))-1]
+}
+
+// Portable is the level that is written in Go. It converts only to and from F32 and F64, and between integers.
+var Portable = portable()
+
+// Levels lists the levels that this processor runs, from Portable to the best.
+var Levels = append([]*Set{Portable}, vectorLevels()...)

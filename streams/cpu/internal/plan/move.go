@@ -1,0 +1,159 @@
+package plan
+
+import (
+	"math/bits"
+
+	"github.com/sluice/sluice/ops"
+	"github.com/sluice/sluice/streams/cpu/internal/kernel"
+)
+
+// passCost is the least that a pass costs for each line.
+const passCost = 1.5
+
+// move finds the cheapest way to move a tile's bits: in one pass, or by way of
+// buffers that are dense in the source's order, the destination's, or both.
+func (c *compiler) move(t tile, to, from layout) route {
+	direct := route{c.pass(t, to, from)}
+	if direct.cost() <= 2*(callCost+passCost*float64(t.len()*to.width)/kernel.Line) {
+		return direct
+	}
+	early, late := t.packed(ops.SrcSide, to.width), t.packed(ops.DstSide, to.width)
+	pack, unpack := c.pass(t, early, from), c.pass(t, to, late)
+	if early == late {
+		return cheapest(direct, route{pack, unpack})
+	}
+	return cheapest(direct,
+		route{c.pass(t, late, from), unpack},
+		route{pack, c.pass(t, to, early)},
+		route{pack, c.pass(t, late, early), unpack})
+}
+
+// pass finds the cheapest single pass that moves a tile's bits.
+func (c *compiler) pass(t tile, to, from layout) stage {
+	b := c.between(t, to, from, ops.Bits, nil)
+	best := cheaper(c.runs(&b), c.transpose(&b))
+	return cheaper(best, c.shuffle(&b, best.cost))
+}
+
+// runs copies each stretch that is adjacent on both sides. It can do any box.
+func (c *compiler) runs(b *box) (s stage) {
+	n, loops := b.run(b.width)
+	size := n * b.width
+	if size >= kernel.Line {
+		return c.long(b, c.Copy, size, loops)
+	}
+	cost := 1.3
+	if size&(size-1) != 0 {
+		cost = 2.2
+	}
+	s.add(b, c.Short(size), kernel.Args{N: size}, loops, cost)
+	s.misses(b, false)
+	return s
+}
+
+func (c *compiler) long(b *box, run kernel.Func, size int, loops []kernel.Loop) (s stage) {
+	cost := 4 + passCost*float64(ceilDiv(size, kernel.Line))
+	stream := b.wholeLines(loops, size)
+	if b.streaming && !stream && size >= 4*kernel.Line {
+		stream, cost = true, cost+2*missCost
+	}
+	s.add(b, run, kernel.Args{N: size, Stream: stream}, loops, cost)
+	s.misses(b, stream)
+	return s
+}
+
+// fill finds the cheapest way to write a pattern all over a tile.
+func (c *compiler) fill(t tile, to layout) stage {
+	b := c.between(t, to, layout{width: to.width}, ops.Pattern, nil)
+	if a := b.axes[0]; a.Dst == b.width && a.N*b.width >= kernel.Line {
+		return c.long(&b, c.Fill, a.N*b.width, b.axes[1:])
+	} else if a.Dst == b.width {
+		b.axes[0].Src = b.width // the pattern is longer than a short run
+	}
+	best := c.runs(&b)
+	return cheaper(best, c.shuffle(&b, best.cost))
+}
+
+// transpose folds the axes that are dense in the destination into one side of a
+// matrix, and those that are dense in the source, in either direction, into the other.
+func (c *compiler) transpose(b *box) stage {
+	log := bits.TrailingZeros(uint(b.width))
+	if c.Lines[log] == nil {
+		return impossible
+	}
+	var across []int
+	for size := b.width; ; {
+		next := -1
+		for i, a := range b.axes[1:] {
+			if abs(a.Src) == size {
+				next = i + 1
+			}
+		}
+		if next < 0 {
+			break
+		}
+		across, size = append(across, next), size*b.axes[next].N
+	}
+	// An axis that would extend both sides can go to only one.
+	best := impossible
+	for n := len(across); n > 0; n-- {
+		best = cheaper(best, c.matrix(*b, across[:n], log))
+	}
+	return best
+}
+
+func (c *compiler) matrix(b box, across []int, log int) stage {
+	var down, along, loops []kernel.Loop
+	taken := 0
+	for _, i := range across {
+		a := b.axes[i]
+		if a.Src < 0 {
+			b.dst, b.src, a.Dst = b.dst+(a.N-1)*a.Dst, b.src+(a.N-1)*a.Src, -a.Dst
+		}
+		along, taken = append(along, a), taken|1<<i
+	}
+	for i, a := range b.axes {
+		switch {
+		case taken&(1<<i) != 0:
+		case a.Dst == cells(down)*b.width:
+			down = append(down, a)
+		default:
+			loops = append(loops, a)
+		}
+	}
+	n, m := cells(down), cells(along)
+	var args kernel.Args
+	best := impossible
+	try := func(run kernel.Func, size int, rowCost float64) {
+		side := size / b.width
+		if run == nil || min(n, m) < side {
+			return
+		}
+		if args.N == 0 {
+			args = kernel.Args{N: n, M: m, Rows: &offsets(down, ops.SrcSide)[0], Cols: &offsets(along, ops.DstSide)[0]}
+		}
+		args.Stream = size == kernel.Line && b.wholeLines(loops, n*b.width) && b.wholeLines(along, 0)
+		s := stage{method: transposes}
+		s.add(&b, run, args, loops, float64(ceilDiv(n, side)*ceilDiv(m, side))*(3+rowCost*float64(side)))
+		s.misses(&b, args.Stream)
+		best = cheaper(best, s)
+	}
+	rounds := float64(4 - log)
+	try(c.Lines[log], kernel.Line, (2+rounds/2)*kernel.Line/float64(c.Vector))
+	try(c.Lanes[log], kernel.Lane, 1.2+rounds/3)
+	return best
+}
+
+// offsets lists where each step of some loops lies on one side, innermost first.
+func offsets(loops []kernel.Loop, side ops.Side) []int {
+	list := make([]int, 1, cells(loops))
+	for _, l := range loops {
+		inner, stride := list, ops.Axis(l).Stride(side)
+		for i := 1; i < l.N; i++ {
+			for _, offset := range inner {
+				list = append(list, offset+i*stride)
+			}
+		}
+	}
+	return list
+}
