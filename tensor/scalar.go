@@ -155,7 +155,7 @@ func (s Scalar) ConvertScaled(d DType, scale, bias float64) Scalar {
 }
 
 // Fit is Convert for a value that must keep its meaning. It allows a float to
-// round, and otherwise returns [ErrRange] if d cannot hold s.
+// round and any value to become a Bool, and otherwise returns [ErrRange] if d cannot hold s.
 func (s Scalar) Fit(d DType) (Scalar, error) {
 	if !s.dtype.Valid() || !d.Valid() {
 		return Scalar{}, fmt.Errorf("%w: cannot convert %v to %v", ErrDType, s.dtype, d)
@@ -164,6 +164,8 @@ func (s Scalar) Fit(d DType) (Scalar, error) {
 	before, after := s.Float64(), out.Float64()
 	var fits bool
 	switch {
+	case d == Bool:
+		fits = true
 	case d == F8E4M3:
 		const halfwayPastLargest = 464
 		fits = math.IsNaN(before) || math.Abs(before) <= halfwayPastLargest
