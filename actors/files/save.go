@@ -1,0 +1,74 @@
+package files
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sluice/sluice/actors"
+	"github.com/sluice/sluice/ops"
+	"github.com/sluice/sluice/tensor"
+	"github.com/sluice/sluice/tensor/safetensors"
+)
+
+// Save writes c's members, which may be any views in any memory, as a
+// safetensors file. It saves the values that they have after the ops admitted
+// so far, so the caller may overwrite or free them as soon as it returns. The
+// future resolves when the file is on the disk under its name, or else when
+// nothing is left of it.
+func Save(ctx context.Context, s *actors.Scheduler, path string, c *tensor.Container, metadata map[string]string) *actors.Completion {
+	return s.Run(ctx, "save", func(ctx context.Context) error {
+		h := safetensors.Header{Metadata: metadata}
+		for name, t := range c.All() {
+			if err := saveable(t); err != nil {
+				return fmt.Errorf("save %s: tensor %q: %w", path, name, err)
+			}
+			h.Entries = append(h.Entries, safetensors.EntryOf(name, t))
+		}
+		out, err := Create(s, path, h)
+		if err != nil {
+			return err
+		}
+		copies := make([]*actors.Completion, len(h.Entries))
+		for i, e := range h.Entries {
+			copies[i] = s.Copy(ctx, out.Tensor(i), c.Get(e.Name))
+		}
+		always(ctx, func() error {
+			defer out.Discard()
+			if err := actors.All(copies...).Wait(context.WithoutCancel(ctx)); err != nil {
+				return err
+			}
+			return Commit(ctx, out)
+		})
+		return nil
+	})
+}
+
+func saveable(t tensor.Tensor) error {
+	switch {
+	case t.Err() != nil:
+		return t.Err()
+	case t.Storage() == nil:
+		return tensor.ErrNoStorage
+	case t.Scales() != nil:
+		return fmt.Errorf("%w: safetensors has no place for its scales; dequantize it, or save a Bitcast of it to keep the bits alone", tensor.ErrDType)
+	}
+	return nil
+}
+
+// always adds a step to ctx's run that no failure or cancellation skips.
+func always(ctx context.Context, step func() error) {
+	actors.Then(context.WithoutCancel(ctx), actors.Resolved(struct{}{}, nil), func(context.Context, struct{}) (struct{}, error) {
+		return struct{}{}, step()
+	})
+}
+
+// settle is ordered like a read of a tensor, and fails like one, but moves nothing.
+type settle struct{ tensor.Tensor }
+
+func (settle) Name() string { return "commit" }
+
+func (op settle) Lower(w *ops.Work) error {
+	err := ops.Func{Reads: []tensor.Tensor{op.Tensor}, Run: func(context.Context, []ops.Arg, []ops.Arg) error { return nil }}.Lower(w)
+	w.Custom = nil
+	return err
+}

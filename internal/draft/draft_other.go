@@ -1,0 +1,16 @@
+//go:build !linux
+
+package draft
+
+import (
+	"errors"
+	"os"
+)
+
+func openNameless(string, string) *os.File { return nil }
+
+func link(*os.File, string) error { return errors.ErrUnsupported }
+
+func reserve(*os.File, int64) error { return nil }
+
+func flushEagerly(*os.File) (stop func()) { return func() {} }
