@@ -84,9 +84,15 @@ func (s *Stream) receive(ctx actor.Context) {
 	}
 }
 
-// approve commits to launching a task, or else drops it.
+// approve commits to launching a task. Otherwise the task stays current, dropped or to be looked at again.
 func (s *Stream) approve(t *task) bool {
-	if err := t.verdict(s); err != nil {
+	taint := t.tainted()
+	if taint != nil && t.direct && s.device.info.Async {
+		// The mark may be that of a late failure, which a write that is still in flight will clear.
+		t.direct, t.met = false, 0
+		return false
+	}
+	if err := t.verdict(s, taint); err != nil {
 		s.drop(t, err)
 		return false
 	}

@@ -115,25 +115,22 @@ func (s *Scheduler) inspect(t *traits) error {
 
 func misaligned(s *tensor.Storage, width int) bool { return bufferOf(s).aligned && s.Base%width != 0 }
 
-// verdict returns why the task must not be launched, or nil. After nil, its future can no longer be cancelled.
-func (t *task) verdict(s *Stream) error {
-	var err error
+// verdict returns why the task must not be launched, or nil. Its future can then no longer be cancelled.
+func (t *task) verdict(s *Stream, taint error) error {
+	err := taint
 	switch {
 	case t.ctx.Err() != nil:
 		err = dropped(t.ctx)
 	case s.sched.aborted.Load():
 		err = ErrClosed
-	case s.device.info.Async:
+	case s.device.info.Async && err == nil:
 		err = s.device.backend.Err()
 	}
 	if t.promise != nil && !t.promise.start() {
 		<-t.promise.done() // whoever cancelled it is about to store the reason
 		err, t.promise = t.promise.err, nil
 	}
-	if err != nil {
-		return err
-	}
-	return t.tainted()
+	return err
 }
 
 // tainted returns an error if the task reads marked bytes, or leaves stale ones to a user's code.
