@@ -3,6 +3,7 @@ package actors
 import (
 	"cmp"
 	"math/rand/v2"
+	"sync"
 
 	"github.com/sluice/sluice/internal/region"
 )
@@ -12,17 +13,17 @@ import (
 // address and by phase, so that a search skips both other rows and other columns.
 type accessTree struct {
 	root    *access
-	spare   *access // a list through left
+	spare   *access // a tree of nodes to reuse
 	size    int
 	sweepAt int
 }
 
 type access struct {
-	fence
 	left, right *access
 	priority    uint32
-	own, all    bounds // of this region, and of the subtree
-	region      region.Region
+	all, own    bounds // of the subtree, and of this region
+	fence
+	region region.Region
 }
 
 type bounds struct {
@@ -100,7 +101,7 @@ func (t *accessTree) remove(a *access, q *query) *access {
 	}
 	rest := join(a.left, a.right)
 	t.size--
-	a.left, a.right, a.span, a.region.Picks, t.spare = t.spare, nil, nil, nil, a
+	a.left, a.right, a.span, a.region.Picks, t.spare = nil, t.spare, nil, nil, a
 	return rest
 }
 
@@ -119,55 +120,81 @@ func join(a, b *access) *access {
 	return b.summarize()
 }
 
-// reset forgets everything, keeping one node for the next access.
+// forests holds trees of nodes to reuse, which the collector takes if nobody does.
+var forests sync.Pool
+
+// reset forgets everything, and keeps at most one node for the next access.
 func (t *accessTree) reset() {
-	if a := t.root; a != nil {
-		a.left, a.right = nil, nil
-		*t = accessTree{spare: a}
+	a := t.root
+	if a == nil {
+		return
 	}
+	for _, rest := range [...]*access{a.left, a.right, t.spare} {
+		if rest != nil {
+			forests.Put(rest)
+		}
+	}
+	a.left, a.right = nil, nil
+	*t = accessTree{spare: a}
+}
+
+func (t *accessTree) newNode() *access {
+	a := t.spare
+	if a == nil {
+		if a, _ = forests.Get().(*access); a == nil {
+			return &access{priority: rand.Uint32()}
+		}
+	}
+	for a.left != nil {
+		top := a.left
+		a.left, top.right, a = top.right, a, top
+	}
+	// The old priority is related to the node's place in the order, so it is drawn again.
+	t.spare, a.right, a.priority = a.right, nil, rand.Uint32()
+	return a
 }
 
 func (t *accessTree) add(r *region.Region, f fence) {
 	// Sweeping whenever the tree has doubled costs a constant for each access.
 	if t.size > t.sweepAt+8 {
-		t.spare = nil
 		t.root = t.remove(t.root, nil)
 		t.sweepAt = 2 * t.size
 	}
-	t.root = t.insert(t.root, r, &f)
+	own := boundsOf(r, f.ticket)
+	t.root = t.insert(t.root, r, &own, &f)
 }
 
-func (t *accessTree) insert(a *access, r *region.Region, f *fence) *access {
+func (t *accessTree) insert(a *access, r *region.Region, own *bounds, f *fence) *access {
 	if a == nil {
-		if a = t.spare; a != nil {
-			t.spare, a.left = a.left, nil
-		} else {
-			a = &access{priority: rand.Uint32()}
-		}
+		a = t.newNode()
 		t.size++
-		a.fence, a.own = *f, boundsOf(r, f.ticket)
+		a.fence, a.own, a.all = *f, *own, *own
 		a.region.Set(r)
-		return a.summarize()
+		return a
 	}
-	order := cmp.Or(r.Start-a.own.start, r.End-a.own.end, f.stream.id-a.stream.id)
+	a.all.include(own)
+	order := r.Start - a.own.start
+	if order == 0 {
+		order = cmp.Or(r.End-a.own.end, f.stream.id-a.stream.id)
+	}
 	switch {
 	case order == 0 && a.region.Equal(r):
 		// Whoever must wait for the earlier access on this stream may as well wait for the later.
 		a.fence, a.own.newest = *f, f.ticket
 	case order < 0:
-		a.left = t.insert(a.left, r, f)
+		a.left = t.insert(a.left, r, own, f)
 		if top := a.left; top.priority > a.priority {
-			a.left, top.right = top.right, a
+			a.left, top.right, top.all = top.right, a, a.all
 			a.summarize()
-			a = top
+			return top
 		}
 	default:
-		a.right = t.insert(a.right, r, f)
+		a.right = t.insert(a.right, r, own, f)
 		if top := a.right; top.priority > a.priority {
-			a.right, top.left = top.left, a
+			a.right, top.left, top.all = top.left, a, a.all
 			a.summarize()
-			a = top
+			return top
 		}
 	}
-	return a.summarize()
+	return a
 }

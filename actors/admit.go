@@ -11,18 +11,45 @@ import (
 // submit admits a lowered task, or refuses it if err is set or anything else is
 // wrong. It returns the reason for a refusal, which p has too.
 func (q *submitter) submit(t *task, p *promise, err error) error {
-	s, within := q.sched, scopeOf(t.ctx)
+	within := scopeOf(t.ctx)
+	if err = q.vet(t, err); err == nil && q.tryAtOnce(t, within) {
+		if p.start() {
+			p.resolve(nil)
+		}
+		return nil
+	}
+	return q.queue(t, p, within, err)
+}
+
+// send is submit for a task that has no value.
+func (q *submitter) send(t *task, err error) *Completion {
+	within := scopeOf(t.ctx)
+	if err = q.vet(t, err); err == nil && q.tryAtOnce(t, within) {
+		return succeeded
+	}
+	f := new(Completion)
+	_ = q.queue(t, &f.promise, within, err) // f has the error
+	return f
+}
+
+// vet completes the validation of a task whose lowering gave err.
+func (q *submitter) vet(t *task, err error) error {
+	switch {
+	case err != nil:
+		return err
+	case q.err != nil:
+		return q.err
+	}
+	return q.sched.inspect(&t.traits)
+}
+
+func (q *submitter) queue(t *task, p *promise, within scope, err error) error {
+	s := q.sched
 	t.promise = p
 	if p.ctx == nil {
 		p.ctx = t.ctx
 	}
 	within.run.adopt(p)
-	if err == nil {
-		err = q.err
-	}
-	if err == nil {
-		err = s.inspect(&t.traits)
-	}
 	var wake startList
 	s.mu.Lock()
 	for err == nil {
@@ -170,14 +197,15 @@ func (s *Scheduler) admit(t *task, stream *Stream, wake *startList) {
 	}
 	s.ticket++
 	t.ticket = s.ticket
-	t.record(fence{stream, t.ticket, t.span})
+	t.record(fence{stream, t.ticket, t.span}, len(t.after) > 0)
 	if t.span != nil {
 		t.span.Admitted(stream.lane, t.work)
 	}
 	stream.enqueue(t, t, 1, wake)
 }
 
-func (t *traits) record(f fence) {
+// record enters the op's accesses in the conflict tables. If it waits for no op, it covers none.
+func (t *traits) record(f fence, waits bool) {
 	for i := range t.work.Accesses {
 		a := &t.work.Accesses[i]
 		b := bufferOf(a.Storage)
@@ -185,7 +213,7 @@ func (t *traits) record(f fence) {
 			continue
 		}
 		if a.Region.Run > 0 {
-			b.space.record(&a.Region, a.Write, f)
+			b.space.record(&a.Region, a.Write, waits, f)
 		}
 		b.latest.prune()
 		b.latest.add(fence{stream: f.stream, ticket: f.ticket})

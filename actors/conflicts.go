@@ -69,11 +69,11 @@ func (c *conflicts) find(r *region.Region, write bool, found *fences) {
 
 // record adds an access whose op waits for all that find gave for it. A write
 // therefore stands in for the accesses that it covers.
-func (c *conflicts) record(r *region.Region, write bool, f fence) {
+func (c *conflicts) record(r *region.Region, write, waits bool, f fence) {
 	tree := &c.reads
 	if write {
 		tree = &c.writes
-		if c.reads.root != nil || c.writes.root != nil {
+		if waits {
 			q := query{region: r, bounds: boundsOf(r, 0)}
 			c.reads.root = c.reads.remove(c.reads.root, &q)
 			c.writes.root = c.writes.remove(c.writes.root, &q)

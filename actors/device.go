@@ -5,14 +5,17 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/streams"
+	"github.com/sluice/sluice/streams/cpu"
 	"github.com/sluice/sluice/tensor"
 )
 
 // device is a back end as a scheduler holds it.
 type device struct {
-	backend          streams.Device
-	info             streams.Info
-	index            int
+	backend streams.Device
+	info    streams.Info
+	index   int
+	// plainCPU is set for the CPU back end itself, whose launches are known to be brief and to call no user code.
+	plainCPU         bool
 	heaps            [tensor.Disk + 1]*memoryHeap
 	ordinary, urgent []*Stream
 	// zeroer clears new memory. On a user's stream that could wait behind unrelated work.
@@ -26,6 +29,7 @@ type device struct {
 
 func (s *Scheduler) addDevice(backend streams.Device) {
 	d := &device{backend: backend, info: backend.Info(), index: len(s.devices)}
+	_, d.plainCPU = backend.(*cpu.Device)
 	s.devices = append(s.devices, d)
 	limits := map[tensor.Kind]int{}
 	if d.index < len(s.config.Devices) {

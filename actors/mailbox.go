@@ -41,8 +41,8 @@ type mailbox struct {
 
 	mu         sync.Mutex
 	head, tail *task
-	// busy is set while a goroutine serves the stream, or it is parked.
-	busy bool
+	// busy is set while a goroutine serves the stream, or it is parked. It may be read without mu.
+	busy atomic.Bool
 	// taken is the future of the task that left the queue last.
 	taken      *promise
 	room, idle chan struct{}
@@ -126,8 +126,8 @@ func (s *Stream) enqueue(first, last *task, n int, wake *startList) {
 		m.tail.next = first
 	}
 	m.tail = last
-	if !m.busy {
-		m.busy = true
+	if !m.busy.Load() {
+		m.busy.Store(true)
 		s.current = m.pop()
 		wake.push(s)
 	}
@@ -148,7 +148,8 @@ func (m *mailbox) take() *task {
 	if m.head != nil {
 		return m.pop()
 	}
-	m.busy, m.taken, m.tail = false, nil, nil
+	m.taken, m.tail = nil, nil
+	m.busy.Store(false)
 	if m.idle != nil {
 		close(m.idle)
 		m.idle = nil
@@ -182,7 +183,7 @@ func (m *mailbox) putBack(tasks []*task) {
 func (s *Stream) awaitIdle() {
 	m, idle := &s.mailbox, make(chan struct{})
 	m.mu.Lock()
-	busy := m.busy
+	busy := m.busy.Load()
 	m.idle = idle
 	m.mu.Unlock()
 	if busy {

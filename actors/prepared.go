@@ -2,6 +2,7 @@ package actors
 
 import (
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/sluice/sluice/ops"
@@ -23,6 +24,7 @@ type Prepared struct {
 	steps   []preparedStep
 	lanes   []preparedLane
 	buffers []*buffer
+	tiny    bool
 
 	// The scheduler's lock guards the rest.
 	base uint64 // step i of the latest replay has ticket base+i
@@ -54,6 +56,13 @@ func (s *Scheduler) Prepare(name string, steps ...Step) (*Prepared, error) {
 		}
 	}
 	p.order()
+	total := 0
+	for i := range p.steps {
+		if total += max(p.steps[i].bytes, opBytes); !p.steps[i].tiny() {
+			total = math.MaxInt32
+		}
+	}
+	p.tiny = total <= tinyReplay
 	return p, nil
 }
 
@@ -113,7 +122,7 @@ func (p *Prepared) order() {
 		}
 		step.eachAccess(func(a *ops.Access, b *buffer) {
 			if a.Region.Run > 0 {
-				tables[b.space].record(&a.Region, a.Write, fence{stream: standIns[step.stream], ticket: uint64(ticket)})
+				tables[b.space].record(&a.Region, a.Write, true, fence{stream: standIns[step.stream], ticket: uint64(ticket)})
 			}
 		})
 	}

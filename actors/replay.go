@@ -39,9 +39,18 @@ func (r *replay) leave() {
 // they have ended, to the error of the first that failed. It waits until each
 // of its streams has room for one op, and may then overfill them.
 func (p *Prepared) Replay(ctx context.Context) *Completion {
-	s, within, r := p.sched, scopeOf(ctx), new(replay)
+	s, within := p.sched, scopeOf(ctx)
+	ran, err := p.tryAtOnce(ctx, within)
+	if ran && err == nil {
+		return succeeded
+	}
+	r := new(replay)
 	r.result.promise.start()
 	within.run.adopt(&r.result.promise)
+	if ran {
+		r.result.promise.resolve(err)
+		return &r.result
+	}
 	r.lanes.Store(int32(len(p.lanes)) + 1)
 	defer r.leave()
 	ctx, r.endSpan = s.recorder.StartRun(ctx, p.name)
@@ -54,7 +63,7 @@ func (p *Prepared) Replay(ctx context.Context) *Completion {
 
 	var wake startList
 	s.mu.Lock()
-	err := p.awaitTurn(ctx, within)
+	err = p.awaitTurn(ctx, within)
 	if err == nil && spans == nil && p.undisturbed() {
 		p.admitAsPlanned(ctx, r, &wake)
 	} else if err == nil {
@@ -195,7 +204,7 @@ func (p *Prepared) unlink() {
 	}
 	for i := range p.steps {
 		if f := (fence{stream: p.steps[i].stream, ticket: p.tickets(i)}); !f.done() {
-			p.steps[i].record(f)
+			p.steps[i].record(f, true)
 		}
 	}
 }

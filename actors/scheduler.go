@@ -189,7 +189,7 @@ func (s *Scheduler) Stats() tracing.Snapshot {
 	for _, stream := range s.streams {
 		if stream != stream.device.zeroer {
 			ended := int(stream.retired.Load())
-			stats.Streams = append(stats.Streams, tracing.StreamState{Lane: stream.lane, Queued: stream.admitted - ended, Ended: ended})
+			stats.Streams = append(stats.Streams, tracing.StreamState{Lane: stream.lane, Queued: stream.admitted - ended, Ended: ended + stream.ranAtOnce})
 		}
 	}
 	s.mu.Unlock()

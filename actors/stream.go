@@ -23,6 +23,7 @@ type Stream struct {
 
 	// The scheduler's lock guards these.
 	admitted   int
+	ranAtOnce  int
 	lastTicket uint64
 
 	mailbox mailbox
@@ -67,11 +68,13 @@ func (s *Stream) stop() error {
 	return s.backend.Close()
 }
 
-// receive is the actor's behaviour. The task is s.current, and its dependencies are met.
+// receive is the actor's behaviour. The task's dependencies are met.
 func (s *Stream) receive(ctx actor.Context) {
 	t, ok := ctx.Message().(*task)
 	switch {
 	case !ok:
+	case t.atOnce:
+		t.err = s.runMoves(t)
 	case t.err != nil:
 		s.bury(t)
 	case !s.approve(t):

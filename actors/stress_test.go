@@ -287,7 +287,7 @@ func newStress(t *testing.T, open func(testing.TB) streams.Device, seed uint64, 
 		switch {
 		case chance.oneIn(8):
 			runtime.Gosched()
-		case !faults || job.Moves[0].Op == "zero new memory": // the model has no such op
+		case job.Moves[0].Op == "zero new memory": // the model has no such op
 		case chance.oneIn(200):
 			return errInjected
 		case chance.oneIn(200):
@@ -295,6 +295,9 @@ func newStress(t *testing.T, open func(testing.TB) streams.Device, seed uint64, 
 		}
 		return nil
 	}}
+	if !faults { // unwrapped, so that the CPU runs tiny ops at once
+		return &stress{rig: start(t, actors.Config{QueueDepth: 16}, device.Device)}
+	}
 	return &stress{rig: start(t, actors.Config{QueueDepth: 16}, device), faults: faults}
 }
 

@@ -16,13 +16,6 @@ type submitter struct {
 	err    error // why there is no such stream
 }
 
-// send submits a task that has no value.
-func (q *submitter) send(t *task, err error) *Completion {
-	f := new(Completion)
-	_ = q.submit(t, &f.promise, err) // f has the error
-	return f
-}
-
 // Do submits any op that has no result, such as [ops.CopyBlocks], [ops.Concat],
 // [ops.Pad], a scaled [ops.Cast] or an [ops.Func].
 //

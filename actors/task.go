@@ -50,6 +50,7 @@ type task struct {
 	direct bool
 	// initializes is a new buffer whose zeroing is up to this task.
 	initializes *tensor.Storage
+	atOnce      bool // the task is being run during its admission
 	zeroing     bool // the task is no user's op
 	endsReplay  bool // the task is the last of its replay on its stream
 	seen        bool // its span knows that it has reached the head of the queue

@@ -1,6 +1,10 @@
 package ops
 
-import "github.com/sluice/sluice/internal/region"
+import (
+	"math/bits"
+
+	"github.com/sluice/sluice/internal/region"
+)
 
 // Normalize establishes the invariants of [Transfer] on one whose axes are in
 // any order and of any sign, and none of size 0: it drops, orders and merges
@@ -64,16 +68,16 @@ func (t *Transfer) widen() {
 		return
 	}
 	run := t.Axes[0].N * t.DstWidth
-	bits := run | t.Dst | t.Src | t.Align | MaxWidth
+	all := run | t.Dst | t.Src | t.Align | MaxWidth
 	for i := 1; i < t.Rank; i++ {
-		bits |= t.Axes[i].Dst | t.Axes[i].Src
+		all |= t.Axes[i].Dst | t.Axes[i].Src
 	}
 	if t.Blocks != nil {
-		bits |= t.Blocks.DstStep | t.Blocks.SrcStep
+		all |= t.Blocks.DstStep | t.Blocks.SrcStep
 	}
-	width := max(bits&-bits, t.DstWidth)
+	width := max(all&-all, t.DstWidth)
 	t.DstWidth, t.SrcWidth = width, width
-	t.Axes[0].N, t.Axes[0].Dst = run/width, width
+	t.Axes[0].N, t.Axes[0].Dst = run>>bits.TrailingZeros(uint(width)), width
 	if t.Mode == Bits {
 		t.Axes[0].Src = width
 	}

@@ -138,7 +138,10 @@ type operand struct {
 }
 
 func (o *operand) set(t *tensor.Tensor) {
-	o.storage, o.dtype, o.Layout = t.Storage(), t.DType(), t.Layout()
+	// One tuple assignment would copy the layout twice.
+	o.Layout = t.Layout()
+	o.storage = t.Storage()
+	o.dtype = t.DType()
 }
 
 func (o *operand) shape() []int { return slices.Clone(o.Shape[:o.Rank]) }
