@@ -160,7 +160,7 @@ func BenchmarkPipeline(b *testing.B) {
 			{"orchestrator", func(ctx context.Context) *actors.Completion {
 				return r.Run(ctx, "bench", func(ctx context.Context) error { return fresh(ctx).Err() })
 			}},
-			{"messages", func(ctx context.Context) *actors.Completion {
+			{"messages", func(context.Context) *actors.Completion {
 				for _, step := range steps {
 					r.System().Root.Send(step.Stream.PID(), step.Op)
 				}

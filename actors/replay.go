@@ -63,12 +63,12 @@ func (p *Prepared) Replay(ctx context.Context) *Completion {
 
 	var wake startList
 	s.mu.Lock()
-	err = p.awaitTurn(ctx, within)
-	if err == nil && spans == nil && p.undisturbed() {
+	switch err = p.awaitTurn(ctx, within); {
+	case err == nil && spans == nil && p.undisturbed():
 		p.admitAsPlanned(ctx, r, &wake)
-	} else if err == nil {
+	case err == nil:
 		p.admitEach(ctx, r, spans, &wake)
-	} else {
+	default:
 		err = opError(p.name, err)
 		for i := range p.steps {
 			s.refuse(&p.steps[i].traits, err)

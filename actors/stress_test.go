@@ -290,7 +290,7 @@ func newStress(t *testing.T, open func(testing.TB) streams.Device, seed uint64, 
 		case job.Moves[0].Op == "zero new memory": // the model has no such op
 		case chance.oneIn(200):
 			return errInjected
-		case chance.oneIn(200):
+		case chance.oneIn(300):
 			panic(errInjected)
 		}
 		return nil

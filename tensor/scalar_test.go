@@ -103,12 +103,12 @@ func TestFit(t *testing.T) {
 }
 
 func TestParseDType(t *testing.T) {
-	names := map[string]DType{" torch.bfloat16": BF16, "Float8_E4M3FN": F8E4M3, "np.uint16": U16, "bool": Bool, "f8_e5m2": F8E5M2}
+	names := map[string]DType{"torch.bfloat16": BF16, "Float8_E4M3FN": F8E4M3, "np.uint16": U16, "bool": Bool, "f8_e5m2": F8E5M2}
 	for _, d := range DTypes() {
 		names[d.String()] = d
 	}
 	for name, want := range names {
-		if got, err := ParseDType(name); got != want || err != nil {
+		if got, err := ParseDType(" " + name); got != want || err != nil {
 			t.Errorf("%q gives %v, %v", name, got, err)
 		}
 	}
