@@ -1,4 +1,3 @@
-// Package tracing is sluice's vocabulary of spans and metrics, over the OpenTelemetry API.
 package tracing
 
 import (
@@ -6,125 +5,95 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
+	metricnoop "go.opentelemetry.io/otel/metric/noop"
 	"go.opentelemetry.io/otel/trace"
-
-	"github.com/sluice/sluice/ops"
-	"github.com/sluice/sluice/streams"
-	"github.com/sluice/sluice/tensor"
+	tracenoop "go.opentelemetry.io/otel/trace/noop"
 )
 
-// Scope is the instrumentation scope of all spans and metrics.
-const Scope = "github.com/sluice/sluice"
-
-// Lane identifies a stream.
-type Lane struct {
-	Device string
-	// Stream is its number among the device's ordinary or urgent streams.
-	Stream int
-	Urgent bool
-}
-
-// Snapshot is the state of a scheduler at one moment.
-type Snapshot struct {
-	Streams []StreamState
-	Pools   []PoolState
-}
-
-// StreamState counts a stream's ops.
-type StreamState struct {
-	Lane
-	// Queued ops are admitted and have not ended. Ended ones succeeded or failed.
-	Queued, Ended int
-}
-
-// PoolState counts a pool's bytes.
-type PoolState struct {
-	Device string
-	Kind   tensor.Kind
-	streams.Usage
-}
-
-// Recorder makes the spans and metrics of one scheduler.
+// Recorder makes the spans and metrics of one scheduler. It is safe for concurrent use.
 type Recorder struct {
-	tracer trace.Tracer
-	roots  bool
+	tracer trace.Tracer // nil if there are never spans
+	roots  bool         // an op outside any trace starts one
+	meters *meters      // nil if there are no metrics
 }
 
 // NewRecorder returns a recorder. With a nil TracerProvider it uses the global
-// one, and only under a sampled span. With a nil MeterProvider it has no metrics.
-func NewRecorder(traces trace.TracerProvider, _ metric.MeterProvider, _ func() Snapshot) (*Recorder, error) {
-	r := &Recorder{roots: traces != nil}
-	if traces == nil {
-		traces = otel.GetTracerProvider()
+// one, and only under a sampled span. With a nil MeterProvider it has no
+// metrics. Otherwise it calls state whenever they are collected, until Close.
+func NewRecorder(traces trace.TracerProvider, metrics metric.MeterProvider, state func() Snapshot) (*Recorder, error) {
+	r := &Recorder{}
+	switch traces.(type) {
+	case tracenoop.TracerProvider:
+	case nil:
+		r.tracer = otel.GetTracerProvider().Tracer(Scope)
+	default:
+		r.tracer, r.roots = traces.Tracer(Scope), true
 	}
-	r.tracer = traces.Tracer(Scope)
+	switch metrics.(type) {
+	case nil, metricnoop.MeterProvider:
+		return r, nil
+	}
+	var err error
+	if r.meters, err = newMeters(metrics.Meter(Scope), state); err != nil {
+		return nil, err
+	}
 	return r, nil
 }
 
 // Close stops reporting metrics.
-func (r *Recorder) Close() error { return nil }
+func (r *Recorder) Close() error {
+	if r.meters == nil {
+		return nil
+	}
+	return r.meters.gauges.Unregister()
+}
 
 // Wants reports whether an op submitted with ctx would be observed.
-func (r *Recorder) Wants(ctx context.Context) bool {
+func (r *Recorder) Wants(ctx context.Context) bool { return r.meters != nil || r.traces(ctx) }
+
+func (r *Recorder) traces(ctx context.Context) bool {
+	if r.tracer == nil {
+		return false
+	}
 	parent := trace.SpanContextFromContext(ctx)
 	return parent.IsSampled() || (r.roots && !parent.IsValid())
 }
 
 // StartRun starts the parent span of a group of ops. Call end with the outcome.
 func (r *Recorder) StartRun(ctx context.Context, name string) (_ context.Context, end func(error)) {
-	if !r.Wants(ctx) {
-		return ctx, func(error) {}
+	if r.traces(ctx) {
+		// The context is kept even if the span is not sampled, so that the ops follow that decision.
+		if inner, span := r.start(ctx, name); span != nil {
+			return inner, func(err error) {
+				defer contain()
+				setOutcome(span, err)
+				span.End()
+			}
+		}
 	}
-	ctx, span := r.tracer.Start(ctx, name)
-	return ctx, func(err error) { endSpan(span, err) }
-}
-
-func endSpan(span trace.Span, err error) {
-	if err != nil {
-		span.SetStatus(codes.Error, err.Error())
-	}
-	span.End()
-}
-
-// Op observes one op. The scheduler calls its methods in the order in which
-// they are declared, one at a time, and none on a nil Op. A refused op gets
-// only End. A dropped one may miss Ready and Launched.
-type Op struct {
-	// Ctx carries the op's span. It never changes.
-	Ctx  context.Context
-	span trace.Span
+	return ctx, func(error) {}
 }
 
 // StartOp starts observing an op, after Wants. It returns nil if nothing is recorded after all.
 func (r *Recorder) StartOp(ctx context.Context, name string) *Op {
-	ctx, span := r.tracer.Start(ctx, name)
-	if !span.IsRecording() {
+	if r.traces(ctx) {
+		start := time.Now()
+		if inner, span := r.start(ctx, name, trace.WithTimestamp(start)); span != nil && span.IsRecording() {
+			return &Op{Ctx: inner, name: name, meters: r.meters, start: start, span: span}
+		}
+	}
+	if r.meters == nil {
 		return nil
 	}
-	return &Op{Ctx: ctx, span: span}
+	return &Op{Ctx: ctx, name: name, meters: r.meters, start: time.Now()}
 }
 
-// Admitted notes the op's stream and what it touches. The scheduler's lock is
-// held, so it must be cheap. The work stays valid until End returns.
-func (o *Op) Admitted(Lane, *ops.Work) {}
-
-// AtHead notes that the ops before this one on its stream have been launched.
-func (o *Op) AtHead() {}
-
-// WaitsFor links to an op that had not ended when this one was admitted, and
-// that it conflicts with. The other op may be running, or may have ended.
-func (o *Op) WaitsFor(other *Op) { o.span.AddLink(trace.LinkFromContext(other.Ctx)) }
-
-// Ready notes that the op's dependencies are met, and that it is about to be launched.
-func (o *Op) Ready() {}
-
-// Launched notes the kernel chosen, and the number of ops in the same launch.
-func (o *Op) Launched(kernel string, _ int) {
-	o.span.SetAttributes(attribute.String("sluice.kernel", kernel))
+// start returns a nil span if the provider panics.
+func (r *Recorder) start(ctx context.Context, name string, options ...trace.SpanStartOption) (context.Context, trace.Span) {
+	defer contain()
+	return r.tracer.Start(ctx, clip(name, maxName), options...)
 }
 
-// End finishes the op. The duration is what the device measured for the whole launch, or 0.
-func (o *Op) End(_ time.Duration, err error) { endSpan(o.span, err) }
+// contain, when deferred, keeps a panic in the user's telemetry from the goroutine that serves a stream.
+func contain() { _ = recover() }
