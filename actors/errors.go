@@ -3,25 +3,33 @@ package actors
 import (
 	"errors"
 	"fmt"
+	"log/slog"
+	"regexp"
 	"runtime/debug"
 )
 
 var (
 	// ErrClosed reports a submission after Close, or an op that Close dropped.
-	ErrClosed = errors.New("scheduler is closed")
+	ErrClosed error = &sentinel{"closed", "scheduler is closed"}
 	// ErrQueueFull reports an op that a full stream refused. See [FailFast].
-	ErrQueueFull = errors.New("stream's queue is full")
+	ErrQueueFull error = &sentinel{"queue_full", "stream's queue is full"}
 	// ErrBadData reports a read of bytes that a failed op was to write. The error also wraps the first cause.
-	ErrBadData = errors.New("reads what a failed op was to write")
+	ErrBadData error = &sentinel{"bad_data", "reads what a failed op was to write"}
 	// ErrForeign reports a tensor or a stream of another scheduler.
-	ErrForeign = errors.New("belongs to another scheduler")
+	ErrForeign error = &sentinel{"invalid", "belongs to another scheduler"}
 	// ErrNoStream reports a stream or device that the scheduler does not have.
-	ErrNoStream = errors.New("no such stream or device")
+	ErrNoStream error = &sentinel{"invalid", "no such stream or device"}
 	// ErrDeadlock reports a wait that could never end, by a custom op or by a step of a run.
-	ErrDeadlock = errors.New("waiting here would deadlock")
+	ErrDeadlock error = &sentinel{"deadlock", "waiting here would deadlock"}
 
 	errGoexit = errors.New("its goroutine exited")
 )
+
+// sentinel is an error that tells spans and metrics its kind.
+type sentinel struct{ kind, text string }
+
+func (e *sentinel) Error() string     { return e.text }
+func (e *sentinel) ErrorType() string { return e.kind }
 
 // PanicError is the outcome of an op or a step that panicked.
 type PanicError struct {
@@ -30,6 +38,15 @@ type PanicError struct {
 }
 
 func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
+
+// ErrorType returns "panic", the error's kind in spans and metrics.
+func (*PanicError) ErrorType() string { return "panic" }
+
+// LogValue gives the value's type and the stack without its arguments, since either may hold a tensor's elements.
+func (e *PanicError) LogValue() slog.Value {
+	stack := regexp.MustCompile(`(?m)\([^()]*\)$`).ReplaceAllString(string(e.Stack), "")
+	return slog.GroupValue(slog.String("type", fmt.Sprintf("%T", e.Value)), slog.String("stack", stack))
+}
 
 // Unwrap returns the panic's value if it is an error.
 func (e *PanicError) Unwrap() error {

@@ -49,7 +49,7 @@ func (s *Stream) bindMoves(t *task) (err error) {
 		if err != nil {
 			return err
 		}
-		if t.span != nil {
+		if t.span.Traced() {
 			bound.Ctx = t.span.Ctx
 		}
 		s.job.Moves = append(s.job.Moves, bound)

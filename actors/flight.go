@@ -124,7 +124,7 @@ func (s *Stream) launch(f *flight, native func(stream uintptr) error) (err error
 		if err := s.bindMoves(t); err != nil {
 			return err
 		}
-		s.job.Timed = s.job.Timed || t.span != nil
+		s.job.Timed = s.job.Timed || t.span.Traced()
 	}
 	if lead.aliased {
 		gather := streams.Job{After: s.job.After, Timed: s.job.Timed}

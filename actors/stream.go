@@ -125,7 +125,7 @@ func (s *Stream) drop(t *task, err error) {
 // blame names the op in an error, and deals with what the error says about the device.
 func (s *Stream) blame(t *task, err error) error {
 	if p, ok := err.(*PanicError); ok { //nolint:errorlint // a wrapped panic has been logged by its own op
-		s.sched.config.Logger.Error("sluice: an op panicked", "op", t.name, "panic", p.Value, "stack", string(p.Stack))
+		s.sched.config.Logger.Error("sluice: an op panicked", "op", t.name, "panic", p)
 	}
 	s.sched.noticeLoss(s.device)
 	return opError(t.name, err)

@@ -69,7 +69,7 @@ func (s *Scheduler) newTask(ctx context.Context, name string) *task {
 	t.sched, t.ctx, t.name, t.work = s, ctx, name, &t.own
 	if s.recorder.Wants(ctx) {
 		t.span = s.recorder.StartOp(ctx, name)
-		t.own.Describe = t.span != nil
+		t.own.Describe = t.span.Traced()
 	}
 	return t
 }
