@@ -160,8 +160,9 @@ func (t *Timeline) chart() *chart {
 	}
 	for i := range kept {
 		o := &kept[i]
-		stop := o.end.Sub(origin)
-		c.bars, c.length = append(c.bars, bar{o, rows[o.lane], stop - o.running, stop}), max(c.length, stop)
+		start := o.end.Sub(origin) - o.running
+		stop := start + max(o.running, 1) // so that an op which was dropped shows too
+		c.bars, c.length = append(c.bars, bar{o, rows[o.lane], start, stop}), max(c.length, stop)
 	}
 	slices.SortStableFunc(c.bars, func(a, b bar) int { return cmp.Compare(a.start, b.start) })
 	reached := make([]time.Duration, len(lanes)) // the ops of one fused launch overlap
@@ -193,13 +194,13 @@ type cell struct {
 
 // cells cuts each lane into n equal slices.
 func (c *chart) cells(n int) (rows [][]cell, width time.Duration) {
-	width = c.length/time.Duration(n) + 1
+	width = (c.length-1)/time.Duration(n) + 1
 	rows = make([][]cell, len(c.lanes))
 	for i := range rows {
 		rows[i] = make([]cell, n)
 	}
 	for _, b := range c.bars {
-		for i := (b.start - b.waiting) / width; i <= b.stop/width; i++ {
+		for i := (b.start - b.waiting) / width; i*width < b.stop; i++ {
 			at, low, high := &rows[b.row][i], i*width, (i+1)*width
 			at.waiting += max(min(b.start, high)-max(b.start-b.waiting, low), 0)
 			if b.start >= high {
