@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -30,7 +31,7 @@ func locate(path string) (string, error) {
 	// The first two are the names that the transformers library looks for, in its order.
 	for _, pattern := range []string{"model.safetensors", "model.safetensors.index.json", "*.safetensors.index.json", "*.safetensors"} {
 		switch names := matching(list, pattern); {
-		case pattern == "*.safetensors" && len(matching(list, "*-[0-9]*-of-*[2-9].safetensors", "*-[0-9]*-of-*[1-9]?.safetensors")) > 0:
+		case slices.ContainsFunc(names, isPart):
 			return "", fmt.Errorf("%s: %w: the folder has parts of a model, but no model.safetensors.index.json", path, ErrIndex)
 		case len(names) == 1:
 			return filepath.Join(path, names[0]), nil
@@ -43,6 +44,14 @@ func locate(path string) (string, error) {
 		return "", fmt.Errorf("%s: %w: the folder has no safetensors file, only pickle or GGUF files such as %q", path, ErrFormat, names[0])
 	}
 	return "", fmt.Errorf("%s: %w: the folder has no safetensors file or index", path, ErrFormat)
+}
+
+var partName = regexp.MustCompile(`-\d+-of-0*(\d+)\.safetensors$`)
+
+// isPart reports a name such as model-00001-of-00004.safetensors, which must not pass for a whole model.
+func isPart(name string) bool {
+	m := partName.FindStringSubmatch(name)
+	return m != nil && m[1] != "1"
 }
 
 // matching leaves out hidden files, such as the "._" twins that macOS makes on foreign disks.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/sluice/sluice/actors"
 	"github.com/sluice/sluice/internal/draft"
@@ -22,6 +23,7 @@ type Output struct {
 	offsets []int
 	// length starts the file, and is written last: until then no reader takes it.
 	length []byte
+	freed  sync.Once
 }
 
 // Create starts a file that has h's entries, and reserves its room on the disk
@@ -67,11 +69,19 @@ func (o *Output) Bytes(i int) tensor.Tensor {
 	return o.whole.Slice(0, o.offsets[i], o.offsets[i]+o.entries[i].Size)
 }
 
+// Flush starts sending what has been written to the disk, and does not wait.
+// Calling it as the ops end leaves little for [Commit] to wait for.
+func (o *Output) Flush() { o.file.Flush() }
+
 // Discard releases o, and leaves nothing of it unless it was committed. Ops on
 // its tensors that have not ended fail. Further calls do nothing.
 func (o *Output) Discard() {
-	_ = o.whole.Free() // fails only if there is nothing to free
+	o.free()
 	o.file.Discard()
+}
+
+func (o *Output) free() {
+	o.freed.Do(func() { _ = o.whole.Free() }) // fails only if there is nothing to free
 }
 
 // Commit waits for the ops admitted so far that write to the outputs, flushes
@@ -87,7 +97,7 @@ func Commit(ctx context.Context, outputs ...*Output) error {
 		if err := settled[i].Wait(ctx); err != nil {
 			return err
 		}
-		_ = o.whole.Free() // so that no later op changes the file; the op above has shown that it is live
+		o.free() // so that no later op changes the file
 		if err := o.file.Sync(); err != nil {
 			return err
 		}

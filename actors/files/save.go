@@ -32,14 +32,22 @@ func Save(ctx context.Context, s *actors.Scheduler, path string, c *tensor.Conta
 		for i, e := range h.Entries {
 			copies[i] = s.Copy(ctx, out.Tensor(i), c.Get(e.Name))
 		}
-		always(ctx, func() error {
+		// This step has to clean up, so it depends on nothing that can fail.
+		steady := context.WithoutCancel(ctx)
+		actors.Then(steady, actors.Resolved(out, nil), func(context.Context, *Output) (none struct{}, _ error) {
 			defer out.Discard()
-			if err := actors.All(copies...).Wait(context.WithoutCancel(ctx)); err != nil {
-				return err
+			for _, copied := range copies {
+				if err := copied.Wait(steady); err != nil {
+					return none, err
+				}
+				out.Flush()
 			}
-			return Commit(ctx, out)
+			return none, Commit(ctx, out)
 		})
-		return nil
+		if ctx.Err() != nil { // the run may have dropped the step as it was added
+			out.Discard()
+		}
+		return ctx.Err()
 	})
 }
 
@@ -53,13 +61,6 @@ func saveable(t tensor.Tensor) error {
 		return fmt.Errorf("%w: safetensors has no place for its scales; dequantize it, or save a Bitcast of it to keep the bits alone", tensor.ErrDType)
 	}
 	return nil
-}
-
-// always adds a step to ctx's run that no failure or cancellation skips.
-func always(ctx context.Context, step func() error) {
-	actors.Then(context.WithoutCancel(ctx), actors.Resolved(struct{}{}, nil), func(context.Context, struct{}) (struct{}, error) {
-		return struct{}{}, step()
-	})
 }
 
 // settle is ordered like a read of a tensor, and fails like one, but moves nothing.

@@ -10,7 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
+	"sync/atomic"
 )
 
 // File is a file that will replace another, or appear, in one step.
@@ -18,13 +18,13 @@ type File struct {
 	*os.File
 	// target is the final name with links resolved, and temporary the present one, if there is any.
 	target, temporary string
-	stopFlushing      func()
+	flushing          atomic.Bool
 }
 
 // Create starts a file of size zero bytes that is to become path. If path is a
 // link, the file that it points to is replaced. An earlier file passes on its permissions.
 func Create(path string, size int64) (*File, error) {
-	f := &File{target: path, stopFlushing: func() {}}
+	f := &File{target: path}
 	if err := f.create(path, size); err != nil {
 		f.Discard()
 		if detail, ok := errors.AsType[*fs.PathError](err); ok {
@@ -32,7 +32,6 @@ func Create(path string, size int64) (*File, error) {
 		}
 		return nil, &fs.PathError{Op: "create", Path: path, Err: err}
 	}
-	f.stopFlushing = sync.OnceFunc(flushEagerly(f.File))
 	return f, nil
 }
 
@@ -78,9 +77,19 @@ func (f *File) sibling(suffix string) string {
 	return fmt.Sprintf("%s%.40s.%s.%s", f.folder(), filepath.Base(f.target), rand.Text()[:10], suffix)
 }
 
+// Flush starts sending what has been written to the disk, and does not wait.
+// Left alone, Linux holds gigabytes back, and the disk idles until Publish.
+func (f *File) Flush() {
+	if !f.flushing.Swap(true) {
+		go func() {
+			startWriteback(f.File)
+			f.flushing.Store(false)
+		}()
+	}
+}
+
 // Discard closes f, and removes it unless it was published. Further calls do nothing.
 func (f *File) Discard() {
-	f.stopFlushing()
 	_ = f.Close() // its contents are flushed or unwanted
 	if f.temporary != "" {
 		_ = os.Remove(f.temporary) // the caller is already reporting a failure
@@ -92,7 +101,6 @@ func (f *File) Discard() {
 // an error none. The end of ctx stops it only before the first name changes.
 func Publish(ctx context.Context, files ...*File) error {
 	for _, f := range files {
-		f.stopFlushing()
 		if err := f.Sync(); err != nil {
 			return err
 		}

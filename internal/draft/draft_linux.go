@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"strconv"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,25 +39,9 @@ func reserve(file *os.File, size int64) error {
 	return nil
 }
 
-// flushEagerly keeps the disk busy while the file is written, so that little is
-// left for the final Sync. Left alone, Linux holds gigabytes back for 30 seconds.
-func flushEagerly(file *os.File) (stop func()) {
-	fd, quit, done := int(file.Fd()), make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		tick := time.NewTicker(10 * time.Millisecond)
-		defer tick.Stop()
-		for {
-			select {
-			case <-quit:
-				return
-			case <-tick.C:
-				_ = unix.SyncFileRange(fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // this mode leaves write errors for Sync to report
-			}
-		}
-	}()
-	return func() {
-		close(quit)
-		<-done
+// startWriteback leaves write errors for Sync to report. It is safe beside Close.
+func startWriteback(file *os.File) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE) })
 	}
 }

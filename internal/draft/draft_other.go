@@ -13,4 +13,4 @@ func link(*os.File, string) error { return errors.ErrUnsupported }
 
 func reserve(*os.File, int64) error { return nil }
 
-func flushEagerly(*os.File) (stop func()) { return func() {} }
+func startWriteback(*os.File) {}
