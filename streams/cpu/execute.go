@@ -33,6 +33,8 @@ const (
 // streamedJob is the size beyond which a job's output would not stay in the cache.
 var streamedJob = plan.Knob("SJ", 12<<20)
 
+var nearJob = plan.Knob("NJ", 3<<20)
+
 // The cores are the process's, so all devices share these.
 var (
 	plans = &plan.Cache{Kernels: kernel.Levels[len(kernel.Levels)-1]}
@@ -116,7 +118,7 @@ func source(m *streams.Move) unsafe.Pointer {
 func runWhole(m *streams.Move) {
 	switch size := m.Axes[0].N * m.DstWidth; {
 	case m.Class != ops.Contiguous || m.Blocks != nil || m.Mode == ops.Convert:
-		p := plans.For(m.Transfer, m.To.Ptr, false)
+		p := plans.For(m.Transfer, m.To.Ptr, plan.Near)
 		m.Kernel = p.Name
 		p.Run(m.Transfer, m.To.Ptr, source(m), 0, p.Tiles*m.BlockCount())
 	case m.Mode == ops.Bits:
@@ -134,7 +136,12 @@ func (s *stream) share(moves []streams.Move, total int) error {
 		clear(s.parts)
 		s.parts, s.rested = s.parts[:0], time.Now()
 	}()
-	length := 0
+	tier, length := plan.Near, 0
+	if total > streamedJob {
+		tier = plan.Memory
+	} else if total > nearJob {
+		tier = plan.Far
+	}
 	for i := range moves {
 		m := &moves[i]
 		if onFile(m) {
@@ -142,7 +149,7 @@ func (s *stream) share(moves []streams.Move, total int) error {
 		}
 		p, size, tiles := part{Move: m, start: length}, m.Bytes(), 1
 		if size+m.BlockCount()*tileOverhead > smallMove {
-			p.plan = plans.For(m.Transfer, m.To.Ptr, total > streamedJob)
+			p.plan = plans.For(m.Transfer, m.To.Ptr, tier)
 			m.Kernel, tiles = p.plan.Name, p.plan.Tiles*m.BlockCount()
 		}
 		p.tile = size/tiles + tileOverhead

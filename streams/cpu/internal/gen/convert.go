@@ -80,9 +80,16 @@ func (g *gen) conversions() {
 			}
 		}
 	}
-	for _, d := range []dtype{f32, f64} {
-		g.affine(d, false)
-		g.affine(d, true)
+	for _, each := range []bool{false, true} {
+		g.affine(f32, f32, each)
+		g.affine(f64, f64, each)
+		// Quantizing, dequantizing and normalizing pixels take one pass.
+		for _, narrow := range []dtype{e4m3, i8, u8} {
+			for _, wide := range []dtype{f32, f16, bf16} {
+				g.affine(wide, narrow, each)
+				g.affine(narrow, wide, each)
+			}
+		}
 	}
 }
 
@@ -98,56 +105,63 @@ func (g *gen) conversion(to, from dtype, prepare func() (reader, writer)) {
 	})
 }
 
-// batches emits the loop over one run, and stores what body returns.
+// batches emits the loop over one run, and stores what body returns. The last
+// batch moves back to end with the run. Up to four batches share a beat.
 func (g *gen) batches(to, from dtype, body func(src op.Mem, position reg.Register) values) {
-	next := g.address(indexed(g.src, g.ahead, 1))
-	g.cover(g.field("N"), batch, func(position reg.Register) {
-		for done := 0; done < batch*from.size; done += line {
-			g.PREFETCHT1(indexed(next, position, from.size).Offset(done))
+	position, last := g.copyOf(imm(0)), g.copyOf(g.field("N"))
+	g.SUBQ(imm(batch), last)
+	top := g.here("group")
+	g.beat()
+	stop := g.address(at(position).Offset(3 * batch))
+	g.CMPQ(stop, last)
+	g.CMOVQGT(last, stop)
+	g.byStream(func(stream bool) {
+		next := g.here("batch")
+		for i, v := range body(indexed(g.src, position, from.size), position) {
+			g.store(v, indexed(g.dst, position, to.size).Offset(i*int(v.Size())), stream)
 		}
-		out := body(indexed(g.src, position, from.size), position)
-		g.byStream(func(stream bool) {
-			for i, v := range out {
-				g.store(v, indexed(g.dst, position, to.size).Offset(i*int(v.Size())), stream)
-			}
-		})
+		g.ADDQ(imm(batch), position)
+		g.CMPQ(position, stop)
+		g.JLE(next)
 	})
+	g.resume(top, position, last, g.field("N"))
 }
 
 // affine multiplies and adds, with one pair of coefficients for a run, or with each, one for an element.
-func (g *gen) affine(d dtype, each bool) {
-	name, multiply, add, read := "Scale", g.VMULPS, g.VADDPS, g.toSingles
+func (g *gen) affine(to, from dtype, each bool) {
+	name, hub, multiply, add, reading, writing := "Scale", f32, g.VMULPS, g.VADDPS, g.toSingles, g.fromSingles
 	if each {
 		name = "ScaleEach"
 	}
-	if d == f64 {
-		multiply, add, read = g.VMULPD, g.VADDPD, g.toDoubles
+	if to == f64 {
+		hub, multiply, add, reading, writing = f64, g.VMULPD, g.VADDPD, g.toDoubles, g.fromDoubles
 	}
-	g.kernel("apply"+name+d.name, fmt.Sprintf("s.%s[tensor.%s] = %%s", name, d.name), func() {
-		scale, bias := g.param("scale"), g.param("bias")
+	entry := fmt.Sprintf("s.%s[tensor.%s][tensor.%s] = %%s", name, to.name, from.name)
+	g.kernel("apply"+name+from.name+"To"+to.name, entry, func() {
+		read, write, scale, bias := reading(from), writing(to), g.param("scale"), g.param("bias")
 		coefficients := func(base reg.Register) func(position reg.Register) values {
 			if each {
-				return func(position reg.Register) values { return read(f64)(indexed(base, position, 8)) }
+				return func(position reg.Register) values { return reading(hub)(indexed(base, position, hub.size)) }
 			}
 			v := g.vec(g.vector)
 			g.VBROADCASTSD(at(base), v)
-			if d == f32 {
+			if hub == f32 {
 				g.VCVTPD2PSX(v.AsX(), v.AsX())
 				g.VBROADCASTSS(v.AsX(), v)
 			}
-			return func(reg.Register) values { return slices.Repeat(values{v}, batch*d.size/g.vector) }
+			return func(reg.Register) values { return slices.Repeat(values{v}, batch*hub.size/g.vector) }
 		}
 		g.nest(func() {
 			scales, biases := coefficients(scale), coefficients(bias)
-			g.batches(d, d, func(src op.Mem, position reg.Register) values {
-				out := read(d)(src)
+			g.batches(to, from, func(src op.Mem, position reg.Register) values {
+				out := read(src)
 				for i, v := range scales(position) {
 					multiply(v, out[i], out[i])
 				}
 				for i, v := range biases(position) {
 					add(v, out[i], out[i])
 				}
-				return out
+				return write(out)
 			})
 		}, cursor{scale, "Coef"}, cursor{bias, "Coef"})
 	})

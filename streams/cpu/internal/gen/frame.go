@@ -26,7 +26,8 @@ type gen struct {
 	labels         int
 
 	// The registers of the kernel in progress. In the body of nest, dst and src point at one cell.
-	args, dst, src, ahead reg.Register
+	args, dst, src, feed reg.Register
+	feedEnd, burst       op.Mem
 }
 
 func (g *gen) wide() bool { return g.vector == 64 }
@@ -53,11 +54,13 @@ func (g *gen) binary(instruction func(...op.Op), a op.Op, b reg.VecVirtual) reg.
 func (g *gen) kernel(name, entry string, body func()) {
 	name += g.level
 	pkg := types.NewPackage("kernel", "kernel")
-	args := types.NewPointer(types.NewNamed(types.NewTypeName(0, pkg, "Args", nil), types.NewStruct(nil, nil), nil))
+	to := func(name string) types.Type {
+		return types.NewPointer(types.NewNamed(types.NewTypeName(0, pkg, name, nil), types.NewStruct(nil, nil), nil))
+	}
 	pointer := types.Typ[types.UnsafePointer]
 	param := func(name string, t types.Type) *types.Var { return types.NewParam(0, pkg, name, t) }
-	params := types.NewTuple(param("dst", pointer), param("src", pointer), param("a", args),
-		param("ahead", types.Typ[types.Int]), param("scale", pointer), param("bias", pointer))
+	params := types.NewTuple(param("dst", pointer), param("src", pointer), param("a", to("Args")),
+		param("feed", to("Feed")), param("scale", pointer), param("bias", pointer))
 	signature := gotypes.NewSignature(pkg, types.NewSignatureType(nil, nil, nil, params, nil, false))
 	fmt.Fprintf(&g.entries, entry+"\n", name)
 	fmt.Fprintf(&g.stubs, "\n//go:noescape\nfunc %s%s\n", name, signature)
@@ -66,8 +69,8 @@ func (g *gen) kernel(name, entry string, body func()) {
 	g.Attributes(attr.Attribute(0))
 	g.Signature(signature)
 	g.labels = 0
-	g.dst, g.src, g.args, g.ahead = g.param("dst"), g.param("src"), g.param("a"), g.param("ahead")
-	body()
+	g.dst, g.src, g.args = g.param("dst"), g.param("src"), g.param("a")
+	g.feeding(body)
 	g.VZEROUPPER()
 	g.RET()
 }
@@ -81,10 +84,12 @@ func (g *gen) param(name string) reg.Register {
 	return g.copyOf(resolved.Addr)
 }
 
-// field addresses a field of Args, through the assembler's go_asm.h.
-func (g *gen) field(name string) op.Mem {
-	return op.Mem{Symbol: op.Symbol{Name: "Args_" + name}, Base: g.args}
+// member addresses a field of a struct by its name in the assembler's go_asm.h.
+func member(base reg.Register, name string) op.Mem {
+	return op.Mem{Symbol: op.Symbol{Name: name}, Base: base}
 }
+
+func (g *gen) field(name string) op.Mem { return member(g.args, "Args_"+name) }
 
 // loop addresses a field of Args.Inner or Args.Outer.
 func (g *gen) loop(which, name string) op.Mem { return g.field(which + "+Loop_" + name) }
@@ -219,6 +224,11 @@ func (g *gen) cover(count op.Mem, size int, body func(position reg.Register)) {
 	top := g.here("block")
 	body(position)
 	g.ADDQ(imm(size), position)
+	g.resume(top, position, last, count)
+}
+
+// resume jumps to top if a block is left, with position at most last.
+func (g *gen) resume(top op.LabelRef, position, last reg.Register, count op.Mem) {
 	g.CMPQ(position, last)
 	g.JLE(top)
 	g.CMPQ(position, count)

@@ -55,7 +55,7 @@ func (g *gen) short(size int, pair bool) {
 		dstStep, srcStep := g.copyOf(g.loop("Inner", "Dst")), g.copyOf(g.loop("Inner", "Src"))
 		g.outer(func() {
 			g.repeat(g.copyOf(g.loop("Inner", "N")), func() {
-				g.PREFETCHT1(indexed(g.src, g.ahead, 1))
+				g.beat()
 				g.move(at(g.src), at(g.dst), size)
 				if pair {
 					g.move(indexed(g.src, n, 1).Offset(-size), indexed(g.dst, n, 1).Offset(-size), size)
@@ -82,13 +82,15 @@ func (g *gen) long(fill bool) {
 	}
 	g.byStream(func(stream bool) {
 		g.nest(func() {
-			next := g.address(indexed(g.src, g.ahead, 1))
+			g.beat()
 			position := g.copyOf(g.dst)
 			g.NEGQ(position)
 			g.ANDQ(imm(line-1), position)
 			g.unless(g.JZ, func() {
-				g.PREFETCHT1(at(next))
-				g.partial(source, g.copyOf(imm(0)), position)
+				g.CMPB(g.field("SkipHead"), op.U8(0))
+				g.unless(g.JNE, func() {
+					g.partial(source, g.copyOf(imm(0)), position)
+				})
 			})
 			last := g.copyOf(g.field("N"))
 			g.SUBQ(imm(line), last)
@@ -99,9 +101,7 @@ func (g *gen) long(fill bool) {
 					v = g.load(source(position), g.vector)
 				}
 				top := g.here("line")
-				if !fill {
-					g.PREFETCHT1(indexed(next, position, 1))
-				}
+				g.beat()
 				for done := 0; done < line; done += g.vector {
 					if !fill {
 						v = g.load(source(position).Offset(done), g.vector)
@@ -115,8 +115,10 @@ func (g *gen) long(fill bool) {
 			g.ADDQ(imm(line), last)
 			g.SUBQ(position, last)
 			g.unless(g.JZ, func() {
-				g.PREFETCHT1(indexed(next, g.copyOf(g.field("N")), 1).Offset(-1))
-				g.partial(source, position, last)
+				g.CMPB(g.field("SkipTail"), op.U8(0))
+				g.unless(g.JNE, func() {
+					g.partial(source, position, last)
+				})
 			})
 		})
 	})

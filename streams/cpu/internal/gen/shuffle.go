@@ -36,9 +36,7 @@ func (g *gen) spaced(first, step reg.Register, cells int) []op.Mem {
 	return []op.Mem{at(first), indexed(first, step, 1), indexed(first, step, 2), indexed(g.address(indexed(first, step, 2)), step, 1)}
 }
 
-func term(base reg.Register, field string) op.Mem {
-	return op.Mem{Symbol: op.Symbol{Name: "Term_" + field}, Base: base}
-}
+func term(t reg.Register, field string) op.Mem { return member(t, "Term_"+field) }
 
 func (g *gen) program(cells int, dstStep, srcStep reg.Register) {
 	// With AVX2, each lane of a sum belongs to a cell of its own.
@@ -60,13 +58,7 @@ func (g *gen) program(cells int, dstStep, srcStep reg.Register) {
 		from := g.copyOf(term(t, "Src"))
 		g.ADDQ(g.src, from)
 		g.gather(sums, t, g.spaced(from, srcStep, cells))
-		g.TESTQ(g.ahead, g.ahead)
-		g.unless(g.JZ, func() {
-			g.ADDQ(g.ahead, from)
-			for _, window := range g.spaced(from, srcStep, cells) {
-				g.PREFETCHT1(window)
-			}
-		})
+		g.beat()
 		g.CMPQ(term(t, "Store"), imm(0))
 		g.unless(g.JEQ, func() {
 			to := g.copyOf(term(t, "Dst"))

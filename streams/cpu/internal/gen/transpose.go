@@ -13,7 +13,7 @@ type block struct {
 	*gen
 	width int
 	// Source row r starts at from+rows[r], and destination row c at to+cols[c].
-	from, to, next, rows, cols reg.Register
+	from, to, rows, cols reg.Register
 }
 
 func (g *gen) transposes() {
@@ -32,6 +32,7 @@ func (g *gen) transposes() {
 		if !g.wide() && width < lane {
 			g.kernel(fmt.Sprint("lanes", width), fmt.Sprintf("s.Lanes[%d] = %%s", log), func() {
 				g.blocks(width, lane, func(b block) {
+					g.beat()
 					b.quarter(0, 0, lane, func(c int, v reg.VecVirtual) { g.VMOVUPS(v, b.column(c)) })
 				})
 			})
@@ -47,15 +48,12 @@ func (g *gen) blocks(width, size int, body func(block)) {
 		g.ADDQ(base, r)
 		return r
 	}
-	ahead := g.spill(g.ahead)
 	g.outer(func() {
 		dst, src := g.spill(g.dst), g.spill(g.src)
 		g.repeat(g.spill(g.loop("Inner", "N")), func() {
 			g.cover(g.field("M"), size/width, func(j reg.Register) {
 				g.cover(g.field("N"), size/width, func(i reg.Register) {
 					b := block{gen: g, width: width, from: element(g.copyOf(src), j), to: element(g.copyOf(dst), i)}
-					b.next = g.copyOf(ahead)
-					g.ADDQ(b.from, b.next)
 					b.rows = g.address(indexed(g.copyOf(g.field("Rows")), i, 8))
 					b.cols = g.address(indexed(g.copyOf(g.field("Cols")), j, 8))
 					body(b)
@@ -72,25 +70,19 @@ func (b block) column(c int) op.Mem { return indexed(b.to, b.copyOf(at(b.cols).O
 // quarter loads size bytes at an offset in each of as many rows as a lane has
 // elements, transposes each lane, and passes on the vectors in order.
 func (b block) quarter(first, offset, size int, emit func(c int, v reg.VecVirtual)) {
-	load := func(prefetch bool) func(int) reg.VecVirtual {
-		return func(r int) reg.VecVirtual {
-			row := b.copyOf(at(b.rows).Offset(8 * (first + r)))
-			if prefetch && offset == 0 {
-				b.PREFETCHT1(indexed(b.next, row, 1))
-			}
-			return b.load(indexed(b.from, row, 1).Offset(offset), size)
-		}
+	load := func(r int) reg.VecVirtual {
+		return b.load(indexed(b.from, b.copyOf(at(b.rows).Offset(8*(first+r))), 1).Offset(offset), size)
 	}
 	count := lane / b.width
 	if count == 16 && !b.wide() {
 		// Sixteen rows leave no register to work in, so each half loads them anew.
-		b.unpack(load(true), count, b.width, 0, 0, emit)
-		b.unpack(load(false), count, b.width, 1, 0, emit)
+		b.unpack(load, count, b.width, 0, 0, emit)
+		b.unpack(load, count, b.width, 1, 0, emit)
 		return
 	}
 	rows := make([]reg.VecVirtual, count)
 	for r := range rows {
-		rows[r] = load(true)(r)
+		rows[r] = load(r)
 	}
 	b.split(rows, b.width, 0, emit)
 }
@@ -139,6 +131,7 @@ func (b block) linesInRegisters() {
 	count := lane / b.width
 	parts := make([][4]reg.VecVirtual, count)
 	for q := range 4 {
+		b.beat()
 		b.quarter(q*count, 0, line, func(c int, v reg.VecVirtual) { parts[c][q] = v })
 	}
 	b.byStream(func(stream bool) {
@@ -154,6 +147,7 @@ func (b block) linesThroughStack(stash op.Mem) {
 	count := lane / b.width
 	cursor := b.copyOf(stash)
 	b.repeat(b.copyOf(imm(4)), func() {
+		b.beat()
 		for offset := 0; offset < line; offset += b.vector {
 			b.quarter(0, offset, b.vector, func(c int, v reg.VecVirtual) { b.VMOVUPS(v, at(cursor).Offset(4*line*c+offset)) })
 		}

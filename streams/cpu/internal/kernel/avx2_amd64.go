@@ -89,254 +89,398 @@ func (s *Set) addAVX2() {
 	s.Convert[tensor.U64][tensor.U16] = castU16ToU64AVX2
 	s.Convert[tensor.U64][tensor.I32] = castI32ToU64AVX2
 	s.Convert[tensor.U64][tensor.U32] = castU32ToU64AVX2
-	s.Scale[tensor.F32] = applyScaleF32AVX2
-	s.ScaleEach[tensor.F32] = applyScaleEachF32AVX2
-	s.Scale[tensor.F64] = applyScaleF64AVX2
-	s.ScaleEach[tensor.F64] = applyScaleEachF64AVX2
+	s.Scale[tensor.F32][tensor.F32] = applyScaleF32ToF32AVX2
+	s.Scale[tensor.F64][tensor.F64] = applyScaleF64ToF64AVX2
+	s.Scale[tensor.F32][tensor.F8E4M3] = applyScaleF8E4M3ToF32AVX2
+	s.Scale[tensor.F8E4M3][tensor.F32] = applyScaleF32ToF8E4M3AVX2
+	s.Scale[tensor.F16][tensor.F8E4M3] = applyScaleF8E4M3ToF16AVX2
+	s.Scale[tensor.F8E4M3][tensor.F16] = applyScaleF16ToF8E4M3AVX2
+	s.Scale[tensor.BF16][tensor.F8E4M3] = applyScaleF8E4M3ToBF16AVX2
+	s.Scale[tensor.F8E4M3][tensor.BF16] = applyScaleBF16ToF8E4M3AVX2
+	s.Scale[tensor.F32][tensor.I8] = applyScaleI8ToF32AVX2
+	s.Scale[tensor.I8][tensor.F32] = applyScaleF32ToI8AVX2
+	s.Scale[tensor.F16][tensor.I8] = applyScaleI8ToF16AVX2
+	s.Scale[tensor.I8][tensor.F16] = applyScaleF16ToI8AVX2
+	s.Scale[tensor.BF16][tensor.I8] = applyScaleI8ToBF16AVX2
+	s.Scale[tensor.I8][tensor.BF16] = applyScaleBF16ToI8AVX2
+	s.Scale[tensor.F32][tensor.U8] = applyScaleU8ToF32AVX2
+	s.Scale[tensor.U8][tensor.F32] = applyScaleF32ToU8AVX2
+	s.Scale[tensor.F16][tensor.U8] = applyScaleU8ToF16AVX2
+	s.Scale[tensor.U8][tensor.F16] = applyScaleF16ToU8AVX2
+	s.Scale[tensor.BF16][tensor.U8] = applyScaleU8ToBF16AVX2
+	s.Scale[tensor.U8][tensor.BF16] = applyScaleBF16ToU8AVX2
+	s.ScaleEach[tensor.F32][tensor.F32] = applyScaleEachF32ToF32AVX2
+	s.ScaleEach[tensor.F64][tensor.F64] = applyScaleEachF64ToF64AVX2
+	s.ScaleEach[tensor.F32][tensor.F8E4M3] = applyScaleEachF8E4M3ToF32AVX2
+	s.ScaleEach[tensor.F8E4M3][tensor.F32] = applyScaleEachF32ToF8E4M3AVX2
+	s.ScaleEach[tensor.F16][tensor.F8E4M3] = applyScaleEachF8E4M3ToF16AVX2
+	s.ScaleEach[tensor.F8E4M3][tensor.F16] = applyScaleEachF16ToF8E4M3AVX2
+	s.ScaleEach[tensor.BF16][tensor.F8E4M3] = applyScaleEachF8E4M3ToBF16AVX2
+	s.ScaleEach[tensor.F8E4M3][tensor.BF16] = applyScaleEachBF16ToF8E4M3AVX2
+	s.ScaleEach[tensor.F32][tensor.I8] = applyScaleEachI8ToF32AVX2
+	s.ScaleEach[tensor.I8][tensor.F32] = applyScaleEachF32ToI8AVX2
+	s.ScaleEach[tensor.F16][tensor.I8] = applyScaleEachI8ToF16AVX2
+	s.ScaleEach[tensor.I8][tensor.F16] = applyScaleEachF16ToI8AVX2
+	s.ScaleEach[tensor.BF16][tensor.I8] = applyScaleEachI8ToBF16AVX2
+	s.ScaleEach[tensor.I8][tensor.BF16] = applyScaleEachBF16ToI8AVX2
+	s.ScaleEach[tensor.F32][tensor.U8] = applyScaleEachU8ToF32AVX2
+	s.ScaleEach[tensor.U8][tensor.F32] = applyScaleEachF32ToU8AVX2
+	s.ScaleEach[tensor.F16][tensor.U8] = applyScaleEachU8ToF16AVX2
+	s.ScaleEach[tensor.U8][tensor.F16] = applyScaleEachF16ToU8AVX2
+	s.ScaleEach[tensor.BF16][tensor.U8] = applyScaleEachU8ToBF16AVX2
+	s.ScaleEach[tensor.U8][tensor.BF16] = applyScaleEachBF16ToU8AVX2
 }
 
 //go:noescape
-func move1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func move1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func move2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func move2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func pair2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func pair2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func move4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func move4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func pair4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func pair4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func move8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func move8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func pair8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func pair8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func move16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func move16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func pair16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func pair16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func move32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func move32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func pair32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func pair32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func copyAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func copyAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func fillAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func fillAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lines1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lines1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lanes1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lanes1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lines2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lines2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lanes2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lanes2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lines4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lines4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lanes4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lanes4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lines8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lines8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lanes8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lanes8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func lines16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func lines16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func shuffleAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func shuffleAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castBF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castBF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF8E5M2ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF8E5M2ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castBoolToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castBoolToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF64ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF64ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF16ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF16ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castBF16ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castBF16ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castBF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castBF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF8E5M2ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF8E5M2ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF8E5M2ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF8E5M2ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF64ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF64ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF64ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF64ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF64ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF64ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF64ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF64ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF64ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF64ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castF64ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castF64ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castI32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castI32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func castU32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func castU32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func applyScaleF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func applyScaleF32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func applyScaleEachF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func applyScaleF64ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func applyScaleF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func applyScaleF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
-func applyScaleEachF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
+func applyScaleF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleBF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleBF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF64ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachBF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func applyScaleEachBF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)

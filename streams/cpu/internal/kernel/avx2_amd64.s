@@ -4,1120 +4,1682 @@
 
 #include "go_asm.h"
 
-// func move1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·move1AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func move1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·move1AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_N+0(DX), SI
 	MOVQ Args_Inner+Loop_Dst+0(DX), SI
 	MOVQ Args_Inner+Loop_Src+0(DX), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
+	MOVQ R8, 32(SP)
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	MOVBLZX    (CX), R9
-	MOVB       R9, (AX)
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	DECQ       R8
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func move2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·move2AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), SI
-	MOVQ Args_Inner+Loop_Src+0(DX), DI
-	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	MOVWLZX    (CX), R9
-	MOVW       R9, (AX)
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	DECQ       R8
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func pair2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·pair2AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), DI
-	MOVQ Args_Inner+Loop_Src+0(DX), R8
-	MOVQ Args_Outer+Loop_N+0(DX), R9
-	MOVQ R9, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R9
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	MOVWLZX    (CX), R10
-	MOVW       R10, (AX)
-	MOVWLZX    -2(CX)(SI*1), R10
-	MOVW       R10, -2(AX)(SI*1)
-	ADDQ       DI, AX
-	ADDQ       R8, CX
-	DECQ       R9
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func move4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·move4AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), SI
-	MOVQ Args_Inner+Loop_Src+0(DX), DI
-	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	MOVL       (CX), R9
-	MOVL       R9, (AX)
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	DECQ       R8
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func pair4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·pair4AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), DI
-	MOVQ Args_Inner+Loop_Src+0(DX), R8
-	MOVQ Args_Outer+Loop_N+0(DX), R9
-	MOVQ R9, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R9
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	MOVL       (CX), R10
-	MOVL       R10, (AX)
-	MOVL       -4(CX)(SI*1), R10
-	MOVL       R10, -4(AX)(SI*1)
-	ADDQ       DI, AX
-	ADDQ       R8, CX
-	DECQ       R9
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func move8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·move8AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), SI
-	MOVQ Args_Inner+Loop_Src+0(DX), DI
-	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	MOVQ       (CX), R9
-	MOVQ       R9, (AX)
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	DECQ       R8
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func pair8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·pair8AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), DI
-	MOVQ Args_Inner+Loop_Src+0(DX), R8
-	MOVQ Args_Outer+Loop_N+0(DX), R9
-	MOVQ R9, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R9
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	MOVQ       (CX), R10
-	MOVQ       R10, (AX)
-	MOVQ       -8(CX)(SI*1), R10
-	MOVQ       R10, -8(AX)(SI*1)
-	ADDQ       DI, AX
-	ADDQ       R8, CX
-	DECQ       R9
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func move16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·move16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), SI
-	MOVQ Args_Inner+Loop_Src+0(DX), DI
-	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	VMOVUPS    (CX), X0
-	VMOVUPS    X0, (AX)
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	DECQ       R8
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func pair16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·pair16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), DI
-	MOVQ Args_Inner+Loop_Src+0(DX), R8
-	MOVQ Args_Outer+Loop_N+0(DX), R9
-	MOVQ R9, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R9
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	VMOVUPS    (CX), X0
-	VMOVUPS    X0, (AX)
-	VMOVUPS    -16(CX)(SI*1), X0
-	VMOVUPS    X0, -16(AX)(SI*1)
-	ADDQ       DI, AX
-	ADDQ       R8, CX
-	DECQ       R9
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func move32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·move32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), SI
-	MOVQ Args_Inner+Loop_Src+0(DX), DI
-	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	VMOVUPS    (CX), Y0
-	VMOVUPS    Y0, (AX)
-	ADDQ       SI, AX
-	ADDQ       DI, CX
-	DECQ       R8
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func pair32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·pair32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_N+0(DX), SI
-	MOVQ Args_Inner+Loop_Dst+0(DX), DI
-	MOVQ Args_Inner+Loop_Src+0(DX), R8
-	MOVQ Args_Outer+Loop_N+0(DX), R9
-	MOVQ R9, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R9
-
-loop2:
-	PREFETCHT1 (CX)(BX*1)
-	VMOVUPS    (CX), Y0
-	VMOVUPS    Y0, (AX)
-	VMOVUPS    -32(CX)(SI*1), Y0
-	VMOVUPS    Y0, -32(AX)(SI*1)
-	ADDQ       DI, AX
-	ADDQ       R8, CX
-	DECQ       R9
-	JNZ        loop2
-	MOVQ       (SP), AX
-	ADDQ       Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ       8(SP), CX
-	ADDQ       Args_Outer+Loop_Src+0(DX), CX
-	DECQ       16(SP)
-	JNZ        loop1
-	VZEROUPPER
-	RET
-
-// func copyAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·copyAVX2(SB), $48-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	CMPB Args_Stream+0(DX), $0x00
-	JNE  skip2
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
 
 loop3:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
 
-loop4:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip5
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	TESTQ      $+32, R8
-	JZ         skip6
-	VMOVUPS    (CX)(R9*1), Y0
-	VMOVUPS    Y0, (AX)(R9*1)
-	ADDQ       $+32, R9
+prefetch5:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch5
+
+skip4:
+	MOVBLZX (CX), R9
+	MOVB    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	DECQ    R8
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip6
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
 
 skip6:
-	TESTQ   $+16, R8
-	JZ      skip7
-	VMOVUPS (CX)(R9*1), X0
-	VMOVUPS X0, (AX)(R9*1)
-	ADDQ    $+16, R9
-
-skip7:
-	TESTQ $+8, R8
-	JZ    skip8
-	MOVQ  (CX)(R9*1), R10
-	MOVQ  R10, (AX)(R9*1)
-	ADDQ  $+8, R9
-
-skip8:
-	TESTQ $+4, R8
-	JZ    skip9
-	MOVL  (CX)(R9*1), R10
-	MOVL  R10, (AX)(R9*1)
-	ADDQ  $+4, R9
-
-skip9:
-	TESTQ   $+2, R8
-	JZ      skip10
-	MOVWLZX (CX)(R9*1), R10
-	MOVW    R10, (AX)(R9*1)
-	ADDQ    $+2, R9
-
-skip10:
-	TESTQ   $+1, R8
-	JZ      skip11
-	MOVBLZX (CX)(R9*1), R10
-	MOVB    R10, (AX)(R9*1)
-	ADDQ    $+1, R9
-
-skip11:
-skip5:
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+64, R9
-	CMPQ R8, R9
-	JGT  skip12
-
-line13:
-	PREFETCHT1 (DI)(R8*1)
-	VMOVUPS    (CX)(R8*1), Y0
-	VMOVUPS    Y0, (AX)(R8*1)
-	VMOVUPS    32(CX)(R8*1), Y0
-	VMOVUPS    Y0, 32(AX)(R8*1)
-	ADDQ       $+64, R8
-	CMPQ       R8, R9
-	JLE        line13
-
-skip12:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip14
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	TESTQ      $+32, R9
-	JZ         skip15
-	VMOVUPS    (CX)(R8*1), Y0
-	VMOVUPS    Y0, (AX)(R8*1)
-	ADDQ       $+32, R8
-
-skip15:
-	TESTQ   $+16, R9
-	JZ      skip16
-	VMOVUPS (CX)(R8*1), X0
-	VMOVUPS X0, (AX)(R8*1)
-	ADDQ    $+16, R8
-
-skip16:
-	TESTQ $+8, R9
-	JZ    skip17
-	MOVQ  (CX)(R8*1), DI
-	MOVQ  DI, (AX)(R8*1)
-	ADDQ  $+8, R8
-
-skip17:
-	TESTQ $+4, R9
-	JZ    skip18
-	MOVL  (CX)(R8*1), DI
-	MOVL  DI, (AX)(R8*1)
-	ADDQ  $+4, R8
-
-skip18:
-	TESTQ   $+2, R9
-	JZ      skip19
-	MOVWLZX (CX)(R8*1), DI
-	MOVW    DI, (AX)(R8*1)
-	ADDQ    $+2, R8
-
-skip19:
-	TESTQ   $+1, R9
-	JZ      skip20
-	MOVBLZX (CX)(R8*1), DI
-	MOVB    DI, (AX)(R8*1)
-	ADDQ    $+1, R8
-
-skip20:
-skip14:
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop4
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop3
-	JMP  stored1
-
-skip2:
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 40(SP)
-
-loop21:
-	MOVQ AX, 24(SP)
-	MOVQ CX, 32(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
-
-loop22:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip23
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	TESTQ      $+32, R8
-	JZ         skip24
-	VMOVUPS    (CX)(R9*1), Y0
-	VMOVUPS    Y0, (AX)(R9*1)
-	ADDQ       $+32, R9
-
-skip24:
-	TESTQ   $+16, R8
-	JZ      skip25
-	VMOVUPS (CX)(R9*1), X0
-	VMOVUPS X0, (AX)(R9*1)
-	ADDQ    $+16, R9
-
-skip25:
-	TESTQ $+8, R8
-	JZ    skip26
-	MOVQ  (CX)(R9*1), R10
-	MOVQ  R10, (AX)(R9*1)
-	ADDQ  $+8, R9
-
-skip26:
-	TESTQ $+4, R8
-	JZ    skip27
-	MOVL  (CX)(R9*1), R10
-	MOVL  R10, (AX)(R9*1)
-	ADDQ  $+4, R9
-
-skip27:
-	TESTQ   $+2, R8
-	JZ      skip28
-	MOVWLZX (CX)(R9*1), R10
-	MOVW    R10, (AX)(R9*1)
-	ADDQ    $+2, R9
-
-skip28:
-	TESTQ   $+1, R8
-	JZ      skip29
-	MOVBLZX (CX)(R9*1), R10
-	MOVB    R10, (AX)(R9*1)
-	ADDQ    $+1, R9
-
-skip29:
-skip23:
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+64, R9
-	CMPQ R8, R9
-	JGT  skip30
-
-line31:
-	PREFETCHT1 (DI)(R8*1)
-	VMOVUPS    (CX)(R8*1), Y0
-	VMOVNTPS   Y0, (AX)(R8*1)
-	VMOVUPS    32(CX)(R8*1), Y0
-	VMOVNTPS   Y0, 32(AX)(R8*1)
-	ADDQ       $+64, R8
-	CMPQ       R8, R9
-	JLE        line31
-
-skip30:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip32
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	TESTQ      $+32, R9
-	JZ         skip33
-	VMOVUPS    (CX)(R8*1), Y0
-	VMOVUPS    Y0, (AX)(R8*1)
-	ADDQ       $+32, R8
-
-skip33:
-	TESTQ   $+16, R9
-	JZ      skip34
-	VMOVUPS (CX)(R8*1), X0
-	VMOVUPS X0, (AX)(R8*1)
-	ADDQ    $+16, R8
-
-skip34:
-	TESTQ $+8, R9
-	JZ    skip35
-	MOVQ  (CX)(R8*1), DI
-	MOVQ  DI, (AX)(R8*1)
-	ADDQ  $+8, R8
-
-skip35:
-	TESTQ $+4, R9
-	JZ    skip36
-	MOVL  (CX)(R8*1), DI
-	MOVL  DI, (AX)(R8*1)
-	ADDQ  $+4, R8
-
-skip36:
-	TESTQ   $+2, R9
-	JZ      skip37
-	MOVWLZX (CX)(R8*1), DI
-	MOVW    DI, (AX)(R8*1)
-	ADDQ    $+2, R8
-
-skip37:
-	TESTQ   $+1, R9
-	JZ      skip38
-	MOVBLZX (CX)(R8*1), DI
-	MOVB    DI, (AX)(R8*1)
-	ADDQ    $+1, R8
-
-skip38:
-skip32:
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop22
-	MOVQ 24(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 32(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 40(SP)
-	JNZ  loop21
-
-stored1:
 	VZEROUPPER
 	RET
 
-// func fillAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·fillAVX2(SB), $48-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	CMPB Args_Stream+0(DX), $0x00
-	JNE  skip2
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func move2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·move2AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), SI
+	MOVQ Args_Inner+Loop_Src+0(DX), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
 
 loop3:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
 
-loop4:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip5
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	TESTQ      $+32, R8
-	JZ         skip6
-	MOVQ       R9, R10
-	ANDQ       $+15, R10
-	VMOVUPS    (CX)(R10*1), Y0
-	VMOVUPS    Y0, (AX)(R9*1)
-	ADDQ       $+32, R9
+prefetch5:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch5
+
+skip4:
+	MOVWLZX (CX), R9
+	MOVW    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	DECQ    R8
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip6
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
 
 skip6:
-	TESTQ   $+16, R8
-	JZ      skip7
-	MOVQ    R9, R10
-	ANDQ    $+15, R10
-	VMOVUPS (CX)(R10*1), X0
-	VMOVUPS X0, (AX)(R9*1)
-	ADDQ    $+16, R9
+	VZEROUPPER
+	RET
 
-skip7:
-	TESTQ $+8, R8
-	JZ    skip8
-	MOVQ  R9, R10
-	ANDQ  $+15, R10
-	MOVQ  (CX)(R10*1), R10
-	MOVQ  R10, (AX)(R9*1)
-	ADDQ  $+8, R9
+// func pair2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·pair2AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-skip8:
-	TESTQ $+4, R8
-	JZ    skip9
-	MOVQ  R9, R10
-	ANDQ  $+15, R10
-	MOVL  (CX)(R10*1), R10
-	MOVL  R10, (AX)(R9*1)
-	ADDQ  $+4, R9
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), DI
+	MOVQ Args_Inner+Loop_Src+0(DX), R8
+	MOVQ Args_Outer+Loop_N+0(DX), R9
+	MOVQ R9, 32(SP)
 
-skip9:
-	TESTQ   $+2, R8
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R9
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch5:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch5
+
+skip4:
+	MOVWLZX (CX), R10
+	MOVW    R10, (AX)
+	MOVWLZX -2(CX)(SI*1), R10
+	MOVW    R10, -2(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	DECQ    R9
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip6
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func move4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·move4AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), SI
+	MOVQ Args_Inner+Loop_Src+0(DX), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch5:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch5
+
+skip4:
+	MOVL  (CX), R9
+	MOVL  R9, (AX)
+	ADDQ  SI, AX
+	ADDQ  DI, CX
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip6
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func pair4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·pair4AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), DI
+	MOVQ Args_Inner+Loop_Src+0(DX), R8
+	MOVQ Args_Outer+Loop_N+0(DX), R9
+	MOVQ R9, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R9
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch5:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch5
+
+skip4:
+	MOVL  (CX), R10
+	MOVL  R10, (AX)
+	MOVL  -4(CX)(SI*1), R10
+	MOVL  R10, -4(AX)(SI*1)
+	ADDQ  DI, AX
+	ADDQ  R8, CX
+	DECQ  R9
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip6
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func move8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·move8AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), SI
+	MOVQ Args_Inner+Loop_Src+0(DX), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch5:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch5
+
+skip4:
+	MOVQ  (CX), R9
+	MOVQ  R9, (AX)
+	ADDQ  SI, AX
+	ADDQ  DI, CX
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip6
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func pair8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·pair8AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), DI
+	MOVQ Args_Inner+Loop_Src+0(DX), R8
+	MOVQ Args_Outer+Loop_N+0(DX), R9
+	MOVQ R9, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R9
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch5:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch5
+
+skip4:
+	MOVQ  (CX), R10
+	MOVQ  R10, (AX)
+	MOVQ  -8(CX)(SI*1), R10
+	MOVQ  R10, -8(AX)(SI*1)
+	ADDQ  DI, AX
+	ADDQ  R8, CX
+	DECQ  R9
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip6
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func move16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·move16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), SI
+	MOVQ Args_Inner+Loop_Src+0(DX), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch5:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch5
+
+skip4:
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	DECQ    R8
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip6
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func pair16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·pair16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), DI
+	MOVQ Args_Inner+Loop_Src+0(DX), R8
+	MOVQ Args_Outer+Loop_N+0(DX), R9
+	MOVQ R9, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R9
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch5:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch5
+
+skip4:
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	VMOVUPS -16(CX)(SI*1), X0
+	VMOVUPS X0, -16(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	DECQ    R9
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip6
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func move32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·move32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), SI
+	MOVQ Args_Inner+Loop_Src+0(DX), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch5:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch5
+
+skip4:
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	DECQ    R8
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip6
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func pair32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·pair32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	MOVQ Args_Inner+Loop_Dst+0(DX), DI
+	MOVQ Args_Inner+Loop_Src+0(DX), R8
+	MOVQ Args_Outer+Loop_N+0(DX), R9
+	MOVQ R9, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R9
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch5:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch5
+
+skip4:
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS -32(CX)(SI*1), Y0
+	VMOVUPS Y0, -32(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	DECQ    R9
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip6
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
+
+skip6:
+	VZEROUPPER
+	RET
+
+// func copyAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·copyAVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	CMPB Args_Stream+0(DX), $0x00
+	JNE  skip3
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop4:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop5:
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
+
+prefetch7:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch7
+
+skip6:
+	MOVQ    AX, DI
+	NEGQ    DI
+	ANDQ    $+63, DI
+	JZ      skip8
+	CMPB    Args_SkipHead+0(DX), $0x00
+	JNE     skip9
+	MOVQ    $+0, R8
+	TESTQ   $+32, DI
 	JZ      skip10
-	MOVQ    R9, R10
-	ANDQ    $+15, R10
-	MOVWLZX (CX)(R10*1), R10
-	MOVW    R10, (AX)(R9*1)
-	ADDQ    $+2, R9
-
-skip10:
-	TESTQ   $+1, R8
-	JZ      skip11
-	MOVQ    R9, R10
-	ANDQ    $+15, R10
-	MOVBLZX (CX)(R10*1), R10
-	MOVB    R10, (AX)(R9*1)
-	ADDQ    $+1, R9
-
-skip11:
-skip5:
-	MOVQ    Args_N+0(DX), R9
-	SUBQ    $+64, R9
-	CMPQ    R8, R9
-	JGT     skip12
-	MOVQ    R8, R10
-	ANDQ    $+15, R10
-	VMOVUPS (CX)(R10*1), Y0
-
-line13:
+	VMOVUPS (CX)(R8*1), Y0
 	VMOVUPS Y0, (AX)(R8*1)
-	VMOVUPS Y0, 32(AX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLE     line13
+	ADDQ    $+32, R8
+
+skip10:
+	TESTQ   $+16, DI
+	JZ      skip11
+	VMOVUPS (CX)(R8*1), X0
+	VMOVUPS X0, (AX)(R8*1)
+	ADDQ    $+16, R8
+
+skip11:
+	TESTQ $+8, DI
+	JZ    skip12
+	MOVQ  (CX)(R8*1), R9
+	MOVQ  R9, (AX)(R8*1)
+	ADDQ  $+8, R8
 
 skip12:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip14
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	TESTQ      $+32, R9
-	JZ         skip15
-	MOVQ       R8, DI
-	ANDQ       $+15, DI
-	VMOVUPS    (CX)(DI*1), Y0
-	VMOVUPS    Y0, (AX)(R8*1)
-	ADDQ       $+32, R8
+	TESTQ $+4, DI
+	JZ    skip13
+	MOVL  (CX)(R8*1), R9
+	MOVL  R9, (AX)(R8*1)
+	ADDQ  $+4, R8
+
+skip13:
+	TESTQ   $+2, DI
+	JZ      skip14
+	MOVWLZX (CX)(R8*1), R9
+	MOVW    R9, (AX)(R8*1)
+	ADDQ    $+2, R8
+
+skip14:
+	TESTQ   $+1, DI
+	JZ      skip15
+	MOVBLZX (CX)(R8*1), R9
+	MOVB    R9, (AX)(R8*1)
+	ADDQ    $+1, R8
 
 skip15:
-	TESTQ   $+16, R9
-	JZ      skip16
-	MOVQ    R8, DI
-	ANDQ    $+15, DI
-	VMOVUPS (CX)(DI*1), X0
-	VMOVUPS X0, (AX)(R8*1)
-	ADDQ    $+16, R8
+skip9:
+skip8:
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+64, R8
+	CMPQ DI, R8
+	JGT  skip16
 
-skip16:
-	TESTQ $+8, R9
-	JZ    skip17
-	MOVQ  R8, DI
-	ANDQ  $+15, DI
-	MOVQ  (CX)(DI*1), DI
-	MOVQ  DI, (AX)(R8*1)
-	ADDQ  $+8, R8
+line17:
+	CMPQ    BX, (SP)
+	JCC     skip18
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
 
-skip17:
-	TESTQ $+4, R9
-	JZ    skip18
-	MOVQ  R8, DI
-	ANDQ  $+15, DI
-	MOVL  (CX)(DI*1), DI
-	MOVL  DI, (AX)(R8*1)
-	ADDQ  $+4, R8
+prefetch19:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch19
 
 skip18:
-	TESTQ   $+2, R9
-	JZ      skip19
-	MOVQ    R8, DI
-	ANDQ    $+15, DI
-	MOVWLZX (CX)(DI*1), DI
-	MOVW    DI, (AX)(R8*1)
-	ADDQ    $+2, R8
+	VMOVUPS (CX)(DI*1), Y0
+	VMOVUPS Y0, (AX)(DI*1)
+	VMOVUPS 32(CX)(DI*1), Y0
+	VMOVUPS Y0, 32(AX)(DI*1)
+	ADDQ    $+64, DI
+	CMPQ    DI, R8
+	JLE     line17
 
-skip19:
-	TESTQ   $+1, R9
+skip16:
+	ADDQ    $+64, R8
+	SUBQ    DI, R8
 	JZ      skip20
-	MOVQ    R8, DI
-	ANDQ    $+15, DI
-	MOVBLZX (CX)(DI*1), DI
-	MOVB    DI, (AX)(R8*1)
-	ADDQ    $+1, R8
+	CMPB    Args_SkipTail+0(DX), $0x00
+	JNE     skip21
+	TESTQ   $+32, R8
+	JZ      skip22
+	VMOVUPS (CX)(DI*1), Y0
+	VMOVUPS Y0, (AX)(DI*1)
+	ADDQ    $+32, DI
 
+skip22:
+	TESTQ   $+16, R8
+	JZ      skip23
+	VMOVUPS (CX)(DI*1), X0
+	VMOVUPS X0, (AX)(DI*1)
+	ADDQ    $+16, DI
+
+skip23:
+	TESTQ $+8, R8
+	JZ    skip24
+	MOVQ  (CX)(DI*1), R9
+	MOVQ  R9, (AX)(DI*1)
+	ADDQ  $+8, DI
+
+skip24:
+	TESTQ $+4, R8
+	JZ    skip25
+	MOVL  (CX)(DI*1), R9
+	MOVL  R9, (AX)(DI*1)
+	ADDQ  $+4, DI
+
+skip25:
+	TESTQ   $+2, R8
+	JZ      skip26
+	MOVWLZX (CX)(DI*1), R9
+	MOVW    R9, (AX)(DI*1)
+	ADDQ    $+2, DI
+
+skip26:
+	TESTQ   $+1, R8
+	JZ      skip27
+	MOVBLZX (CX)(DI*1), R8
+	MOVB    R8, (AX)(DI*1)
+	ADDQ    $+1, DI
+
+skip27:
+skip21:
 skip20:
-skip14:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop4
-	MOVQ (SP), AX
+	JNZ  loop5
+	MOVQ 16(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
+	MOVQ 24(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop3
-	JMP  stored1
+	DECQ 32(SP)
+	JNZ  loop4
+	JMP  stored2
 
-skip2:
+skip3:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 40(SP)
+	MOVQ SI, 56(SP)
 
-loop21:
-	MOVQ AX, 24(SP)
-	MOVQ CX, 32(SP)
+loop28:
+	MOVQ AX, 40(SP)
+	MOVQ CX, 48(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop22:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip23
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	TESTQ      $+32, R8
-	JZ         skip24
-	MOVQ       R9, R10
-	ANDQ       $+15, R10
-	VMOVUPS    (CX)(R10*1), Y0
-	VMOVUPS    Y0, (AX)(R9*1)
-	ADDQ       $+32, R9
+loop29:
+	CMPQ    BX, (SP)
+	JCC     skip30
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
 
-skip24:
-	TESTQ   $+16, R8
-	JZ      skip25
-	MOVQ    R9, R10
-	ANDQ    $+15, R10
-	VMOVUPS (CX)(R10*1), X0
-	VMOVUPS X0, (AX)(R9*1)
-	ADDQ    $+16, R9
-
-skip25:
-	TESTQ $+8, R8
-	JZ    skip26
-	MOVQ  R9, R10
-	ANDQ  $+15, R10
-	MOVQ  (CX)(R10*1), R10
-	MOVQ  R10, (AX)(R9*1)
-	ADDQ  $+8, R9
-
-skip26:
-	TESTQ $+4, R8
-	JZ    skip27
-	MOVQ  R9, R10
-	ANDQ  $+15, R10
-	MOVL  (CX)(R10*1), R10
-	MOVL  R10, (AX)(R9*1)
-	ADDQ  $+4, R9
-
-skip27:
-	TESTQ   $+2, R8
-	JZ      skip28
-	MOVQ    R9, R10
-	ANDQ    $+15, R10
-	MOVWLZX (CX)(R10*1), R10
-	MOVW    R10, (AX)(R9*1)
-	ADDQ    $+2, R9
-
-skip28:
-	TESTQ   $+1, R8
-	JZ      skip29
-	MOVQ    R9, R10
-	ANDQ    $+15, R10
-	MOVBLZX (CX)(R10*1), R10
-	MOVB    R10, (AX)(R9*1)
-	ADDQ    $+1, R9
-
-skip29:
-skip23:
-	MOVQ    Args_N+0(DX), R9
-	SUBQ    $+64, R9
-	CMPQ    R8, R9
-	JGT     skip30
-	MOVQ    R8, R10
-	ANDQ    $+15, R10
-	VMOVUPS (CX)(R10*1), Y0
-
-line31:
-	VMOVNTPS Y0, (AX)(R8*1)
-	VMOVNTPS Y0, 32(AX)(R8*1)
-	ADDQ     $+64, R8
-	CMPQ     R8, R9
-	JLE      line31
+prefetch31:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch31
 
 skip30:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip32
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	TESTQ      $+32, R9
-	JZ         skip33
-	MOVQ       R8, DI
-	ANDQ       $+15, DI
-	VMOVUPS    (CX)(DI*1), Y0
-	VMOVUPS    Y0, (AX)(R8*1)
-	ADDQ       $+32, R8
-
-skip33:
-	TESTQ   $+16, R9
+	MOVQ    AX, DI
+	NEGQ    DI
+	ANDQ    $+63, DI
+	JZ      skip32
+	CMPB    Args_SkipHead+0(DX), $0x00
+	JNE     skip33
+	MOVQ    $+0, R8
+	TESTQ   $+32, DI
 	JZ      skip34
-	MOVQ    R8, DI
-	ANDQ    $+15, DI
-	VMOVUPS (CX)(DI*1), X0
+	VMOVUPS (CX)(R8*1), Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $+32, R8
+
+skip34:
+	TESTQ   $+16, DI
+	JZ      skip35
+	VMOVUPS (CX)(R8*1), X0
 	VMOVUPS X0, (AX)(R8*1)
 	ADDQ    $+16, R8
 
-skip34:
-	TESTQ $+8, R9
-	JZ    skip35
-	MOVQ  R8, DI
-	ANDQ  $+15, DI
-	MOVQ  (CX)(DI*1), DI
-	MOVQ  DI, (AX)(R8*1)
+skip35:
+	TESTQ $+8, DI
+	JZ    skip36
+	MOVQ  (CX)(R8*1), R9
+	MOVQ  R9, (AX)(R8*1)
 	ADDQ  $+8, R8
 
-skip35:
-	TESTQ $+4, R9
-	JZ    skip36
-	MOVQ  R8, DI
-	ANDQ  $+15, DI
-	MOVL  (CX)(DI*1), DI
-	MOVL  DI, (AX)(R8*1)
+skip36:
+	TESTQ $+4, DI
+	JZ    skip37
+	MOVL  (CX)(R8*1), R9
+	MOVL  R9, (AX)(R8*1)
 	ADDQ  $+4, R8
 
-skip36:
-	TESTQ   $+2, R9
-	JZ      skip37
-	MOVQ    R8, DI
-	ANDQ    $+15, DI
-	MOVWLZX (CX)(DI*1), DI
-	MOVW    DI, (AX)(R8*1)
+skip37:
+	TESTQ   $+2, DI
+	JZ      skip38
+	MOVWLZX (CX)(R8*1), R9
+	MOVW    R9, (AX)(R8*1)
 	ADDQ    $+2, R8
 
-skip37:
-	TESTQ   $+1, R9
-	JZ      skip38
-	MOVQ    R8, DI
-	ANDQ    $+15, DI
-	MOVBLZX (CX)(DI*1), DI
-	MOVB    DI, (AX)(R8*1)
+skip38:
+	TESTQ   $+1, DI
+	JZ      skip39
+	MOVBLZX (CX)(R8*1), R9
+	MOVB    R9, (AX)(R8*1)
 	ADDQ    $+1, R8
 
-skip38:
+skip39:
+skip33:
 skip32:
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+64, R8
+	CMPQ DI, R8
+	JGT  skip40
+
+line41:
+	CMPQ    BX, (SP)
+	JCC     skip42
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch43:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch43
+
+skip42:
+	VMOVUPS  (CX)(DI*1), Y0
+	VMOVNTPS Y0, (AX)(DI*1)
+	VMOVUPS  32(CX)(DI*1), Y0
+	VMOVNTPS Y0, 32(AX)(DI*1)
+	ADDQ     $+64, DI
+	CMPQ     DI, R8
+	JLE      line41
+
+skip40:
+	ADDQ    $+64, R8
+	SUBQ    DI, R8
+	JZ      skip44
+	CMPB    Args_SkipTail+0(DX), $0x00
+	JNE     skip45
+	TESTQ   $+32, R8
+	JZ      skip46
+	VMOVUPS (CX)(DI*1), Y0
+	VMOVUPS Y0, (AX)(DI*1)
+	ADDQ    $+32, DI
+
+skip46:
+	TESTQ   $+16, R8
+	JZ      skip47
+	VMOVUPS (CX)(DI*1), X0
+	VMOVUPS X0, (AX)(DI*1)
+	ADDQ    $+16, DI
+
+skip47:
+	TESTQ $+8, R8
+	JZ    skip48
+	MOVQ  (CX)(DI*1), R9
+	MOVQ  R9, (AX)(DI*1)
+	ADDQ  $+8, DI
+
+skip48:
+	TESTQ $+4, R8
+	JZ    skip49
+	MOVL  (CX)(DI*1), R9
+	MOVL  R9, (AX)(DI*1)
+	ADDQ  $+4, DI
+
+skip49:
+	TESTQ   $+2, R8
+	JZ      skip50
+	MOVWLZX (CX)(DI*1), R9
+	MOVW    R9, (AX)(DI*1)
+	ADDQ    $+2, DI
+
+skip50:
+	TESTQ   $+1, R8
+	JZ      skip51
+	MOVBLZX (CX)(DI*1), R8
+	MOVB    R8, (AX)(DI*1)
+	ADDQ    $+1, DI
+
+skip51:
+skip45:
+skip44:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop22
-	MOVQ 24(SP), AX
+	JNZ  loop29
+	MOVQ 40(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 32(SP), CX
+	MOVQ 48(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 40(SP)
-	JNZ  loop21
+	DECQ 56(SP)
+	JNZ  loop28
 
-stored1:
+stored2:
+	TESTQ BX, BX
+	JZ    skip52
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip52:
 	VZEROUPPER
 	RET
 
-// func lines1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·lines1AVX2(SB), $4224-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
-	MOVQ SI, 4160(SP)
-	MOVQ BX, 4168(SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 4192(SP)
+// func fillAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·fillAVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 4176(SP)
-	MOVQ CX, 4184(SP)
-	MOVQ AX, 4200(SP)
-	MOVQ CX, AX
-	MOVQ AX, 4208(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 4216(SP)
+skip1:
+	CMPB Args_Stream+0(DX), $0x00
+	JNE  skip3
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop4:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop5:
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
+
+prefetch7:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch7
+
+skip6:
+	MOVQ    AX, DI
+	NEGQ    DI
+	ANDQ    $+63, DI
+	JZ      skip8
+	CMPB    Args_SkipHead+0(DX), $0x00
+	JNE     skip9
+	MOVQ    $+0, R8
+	TESTQ   $+32, DI
+	JZ      skip10
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $+32, R8
+
+skip10:
+	TESTQ   $+16, DI
+	JZ      skip11
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), X0
+	VMOVUPS X0, (AX)(R8*1)
+	ADDQ    $+16, R8
+
+skip11:
+	TESTQ $+8, DI
+	JZ    skip12
+	MOVQ  R8, R9
+	ANDQ  $+15, R9
+	MOVQ  (CX)(R9*1), R9
+	MOVQ  R9, (AX)(R8*1)
+	ADDQ  $+8, R8
+
+skip12:
+	TESTQ $+4, DI
+	JZ    skip13
+	MOVQ  R8, R9
+	ANDQ  $+15, R9
+	MOVL  (CX)(R9*1), R9
+	MOVL  R9, (AX)(R8*1)
+	ADDQ  $+4, R8
+
+skip13:
+	TESTQ   $+2, DI
+	JZ      skip14
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	MOVWLZX (CX)(R9*1), R9
+	MOVW    R9, (AX)(R8*1)
+	ADDQ    $+2, R8
+
+skip14:
+	TESTQ   $+1, DI
+	JZ      skip15
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	MOVBLZX (CX)(R9*1), R9
+	MOVB    R9, (AX)(R8*1)
+	ADDQ    $+1, R8
+
+skip15:
+skip9:
+skip8:
+	MOVQ    Args_N+0(DX), R8
+	SUBQ    $+64, R8
+	CMPQ    DI, R8
+	JGT     skip16
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Y0
+
+line17:
+	CMPQ    BX, (SP)
+	JCC     skip18
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch19:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch19
+
+skip18:
+	VMOVUPS Y0, (AX)(DI*1)
+	VMOVUPS Y0, 32(AX)(DI*1)
+	ADDQ    $+64, DI
+	CMPQ    DI, R8
+	JLE     line17
+
+skip16:
+	ADDQ    $+64, R8
+	SUBQ    DI, R8
+	JZ      skip20
+	CMPB    Args_SkipTail+0(DX), $0x00
+	JNE     skip21
+	TESTQ   $+32, R8
+	JZ      skip22
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Y0
+	VMOVUPS Y0, (AX)(DI*1)
+	ADDQ    $+32, DI
+
+skip22:
+	TESTQ   $+16, R8
+	JZ      skip23
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), X0
+	VMOVUPS X0, (AX)(DI*1)
+	ADDQ    $+16, DI
+
+skip23:
+	TESTQ $+8, R8
+	JZ    skip24
+	MOVQ  DI, R9
+	ANDQ  $+15, R9
+	MOVQ  (CX)(R9*1), R9
+	MOVQ  R9, (AX)(DI*1)
+	ADDQ  $+8, DI
+
+skip24:
+	TESTQ $+4, R8
+	JZ    skip25
+	MOVQ  DI, R9
+	ANDQ  $+15, R9
+	MOVL  (CX)(R9*1), R9
+	MOVL  R9, (AX)(DI*1)
+	ADDQ  $+4, DI
+
+skip25:
+	TESTQ   $+2, R8
+	JZ      skip26
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	MOVWLZX (CX)(R9*1), R9
+	MOVW    R9, (AX)(DI*1)
+	ADDQ    $+2, DI
+
+skip26:
+	TESTQ   $+1, R8
+	JZ      skip27
+	MOVQ    DI, R8
+	ANDQ    $+15, R8
+	MOVBLZX (CX)(R8*1), R8
+	MOVB    R8, (AX)(DI*1)
+	ADDQ    $+1, DI
+
+skip27:
+skip21:
+skip20:
+	ADDQ Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ Args_Inner+Loop_Src+0(DX), CX
+	DECQ SI
+	JNZ  loop5
+	MOVQ 16(SP), AX
+	ADDQ Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ 24(SP), CX
+	ADDQ Args_Outer+Loop_Src+0(DX), CX
+	DECQ 32(SP)
+	JNZ  loop4
+	JMP  stored2
+
+skip3:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 56(SP)
+
+loop28:
+	MOVQ AX, 40(SP)
+	MOVQ CX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop29:
+	CMPQ    BX, (SP)
+	JCC     skip30
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
+
+prefetch31:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch31
+
+skip30:
+	MOVQ    AX, DI
+	NEGQ    DI
+	ANDQ    $+63, DI
+	JZ      skip32
+	CMPB    Args_SkipHead+0(DX), $0x00
+	JNE     skip33
+	MOVQ    $+0, R8
+	TESTQ   $+32, DI
+	JZ      skip34
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $+32, R8
+
+skip34:
+	TESTQ   $+16, DI
+	JZ      skip35
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), X0
+	VMOVUPS X0, (AX)(R8*1)
+	ADDQ    $+16, R8
+
+skip35:
+	TESTQ $+8, DI
+	JZ    skip36
+	MOVQ  R8, R9
+	ANDQ  $+15, R9
+	MOVQ  (CX)(R9*1), R9
+	MOVQ  R9, (AX)(R8*1)
+	ADDQ  $+8, R8
+
+skip36:
+	TESTQ $+4, DI
+	JZ    skip37
+	MOVQ  R8, R9
+	ANDQ  $+15, R9
+	MOVL  (CX)(R9*1), R9
+	MOVL  R9, (AX)(R8*1)
+	ADDQ  $+4, R8
+
+skip37:
+	TESTQ   $+2, DI
+	JZ      skip38
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	MOVWLZX (CX)(R9*1), R9
+	MOVW    R9, (AX)(R8*1)
+	ADDQ    $+2, R8
+
+skip38:
+	TESTQ   $+1, DI
+	JZ      skip39
+	MOVQ    R8, R9
+	ANDQ    $+15, R9
+	MOVBLZX (CX)(R9*1), R9
+	MOVB    R9, (AX)(R8*1)
+	ADDQ    $+1, R8
+
+skip39:
+skip33:
+skip32:
+	MOVQ    Args_N+0(DX), R8
+	SUBQ    $+64, R8
+	CMPQ    DI, R8
+	JGT     skip40
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Y0
+
+line41:
+	CMPQ    BX, (SP)
+	JCC     skip42
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch43:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch43
+
+skip42:
+	VMOVNTPS Y0, (AX)(DI*1)
+	VMOVNTPS Y0, 32(AX)(DI*1)
+	ADDQ     $+64, DI
+	CMPQ     DI, R8
+	JLE      line41
+
+skip40:
+	ADDQ    $+64, R8
+	SUBQ    DI, R8
+	JZ      skip44
+	CMPB    Args_SkipTail+0(DX), $0x00
+	JNE     skip45
+	TESTQ   $+32, R8
+	JZ      skip46
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Y0
+	VMOVUPS Y0, (AX)(DI*1)
+	ADDQ    $+32, DI
+
+skip46:
+	TESTQ   $+16, R8
+	JZ      skip47
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), X0
+	VMOVUPS X0, (AX)(DI*1)
+	ADDQ    $+16, DI
+
+skip47:
+	TESTQ $+8, R8
+	JZ    skip48
+	MOVQ  DI, R9
+	ANDQ  $+15, R9
+	MOVQ  (CX)(R9*1), R9
+	MOVQ  R9, (AX)(DI*1)
+	ADDQ  $+8, DI
+
+skip48:
+	TESTQ $+4, R8
+	JZ    skip49
+	MOVQ  DI, R9
+	ANDQ  $+15, R9
+	MOVL  (CX)(R9*1), R9
+	MOVL  R9, (AX)(DI*1)
+	ADDQ  $+4, DI
+
+skip49:
+	TESTQ   $+2, R8
+	JZ      skip50
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	MOVWLZX (CX)(R9*1), R9
+	MOVW    R9, (AX)(DI*1)
+	ADDQ    $+2, DI
+
+skip50:
+	TESTQ   $+1, R8
+	JZ      skip51
+	MOVQ    DI, R8
+	ANDQ    $+15, R8
+	MOVBLZX (CX)(R8*1), R8
+	MOVB    R8, (AX)(DI*1)
+	ADDQ    $+1, DI
+
+skip51:
+skip45:
+skip44:
+	ADDQ Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ Args_Inner+Loop_Src+0(DX), CX
+	DECQ SI
+	JNZ  loop29
+	MOVQ 40(SP), AX
+	ADDQ Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ 48(SP), CX
+	ADDQ Args_Outer+Loop_Src+0(DX), CX
+	DECQ 56(SP)
+	JNZ  loop28
+
+stored2:
+	TESTQ BX, BX
+	JZ    skip52
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip52:
+	VZEROUPPER
+	RET
+
+// func lines1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·lines1AVX2(SB), $4232-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	LEAQ 79(SP), SI
+	ANDQ $-64, SI
+	MOVQ SI, 4176(SP)
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 4200(SP)
 
 loop2:
+	MOVQ AX, 4184(SP)
+	MOVQ CX, 4192(SP)
+	MOVQ AX, 4208(SP)
+	MOVQ CX, AX
+	MOVQ AX, 4216(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 4224(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+64, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+64, SI
-	XORL BX, BX
-
 block4:
-	MOVQ   4208(SP), DI
-	IMUL3Q $+1, AX, R8
-	ADDQ   DI, R8
-	MOVQ   4200(SP), DI
-	IMUL3Q $+1, BX, R9
-	ADDQ   DI, R9
-	MOVQ   4168(SP), DI
-	ADDQ   R8, DI
-	MOVQ   Args_Rows+0(DX), R10
-	LEAQ   (R10)(BX*8), R10
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+64, DI
+	XORL SI, SI
+
+block5:
+	MOVQ   4216(SP), R8
+	IMUL3Q $+1, AX, R9
+	ADDQ   R8, R9
+	MOVQ   4208(SP), R8
+	IMUL3Q $+1, SI, R10
+	ADDQ   R8, R10
+	MOVQ   Args_Rows+0(DX), R8
+	LEAQ   (R8)(SI*8), R8
 	MOVQ   Args_Cols+0(DX), R11
 	LEAQ   (R11)(AX*8), R11
-	MOVQ   4160(SP), R12
+	MOVQ   4176(SP), R12
 	MOVQ   $+4, R13
 
-loop5:
-	MOVQ        (R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y1
+loop6:
+	CMPQ    BX, (SP)
+	JCC     skip7
+	MOVQ    8(SP), R14
+	LEAQ    (BX)(R14*8), R14
+	CMPQ    R14, (SP)
+	CMOVQHI (SP), R14
+
+prefetch8:
+	MOVQ       (BX), R15
+	PREFETCHT1 (R15)
+	ADDQ       $+8, BX
+	CMPQ       BX, R14
+	JCS        prefetch8
+
+skip7:
+	MOVQ        (R8), R14
+	VMOVUPS     (R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     (R9)(R14*1), Y1
 	VPUNPCKLBW  Y1, Y0, Y0
-	MOVQ        16(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y1
-	MOVQ        24(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y2
+	MOVQ        16(R8), R14
+	VMOVUPS     (R9)(R14*1), Y1
+	MOVQ        24(R8), R14
+	VMOVUPS     (R9)(R14*1), Y2
 	VPUNPCKLBW  Y2, Y1, Y1
-	MOVQ        32(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y2
-	MOVQ        40(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y3
+	MOVQ        32(R8), R14
+	VMOVUPS     (R9)(R14*1), Y2
+	MOVQ        40(R8), R14
+	VMOVUPS     (R9)(R14*1), Y3
 	VPUNPCKLBW  Y3, Y2, Y2
-	MOVQ        48(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y3
-	MOVQ        56(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y4
+	MOVQ        48(R8), R14
+	VMOVUPS     (R9)(R14*1), Y3
+	MOVQ        56(R8), R14
+	VMOVUPS     (R9)(R14*1), Y4
 	VPUNPCKLBW  Y4, Y3, Y3
-	MOVQ        64(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y4
-	MOVQ        72(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y5
+	MOVQ        64(R8), R14
+	VMOVUPS     (R9)(R14*1), Y4
+	MOVQ        72(R8), R14
+	VMOVUPS     (R9)(R14*1), Y5
 	VPUNPCKLBW  Y5, Y4, Y4
-	MOVQ        80(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y5
-	MOVQ        88(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y6
+	MOVQ        80(R8), R14
+	VMOVUPS     (R9)(R14*1), Y5
+	MOVQ        88(R8), R14
+	VMOVUPS     (R9)(R14*1), Y6
 	VPUNPCKLBW  Y6, Y5, Y5
-	MOVQ        96(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y6
-	MOVQ        104(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y7
+	MOVQ        96(R8), R14
+	VMOVUPS     (R9)(R14*1), Y6
+	MOVQ        104(R8), R14
+	VMOVUPS     (R9)(R14*1), Y7
 	VPUNPCKLBW  Y7, Y6, Y6
-	MOVQ        112(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y7
-	MOVQ        120(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y8
+	MOVQ        112(R8), R14
+	VMOVUPS     (R9)(R14*1), Y7
+	MOVQ        120(R8), R14
+	VMOVUPS     (R9)(R14*1), Y8
 	VPUNPCKLBW  Y8, Y7, Y7
 	VPUNPCKLWD  Y1, Y0, Y8
 	VPUNPCKLWD  Y3, Y2, Y9
@@ -1151,45 +1713,45 @@ loop5:
 	VMOVUPS     Y2, 1536(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 1792(R12)
-	MOVQ        (R10), R14
-	VMOVUPS     (R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	VMOVUPS     (R8)(R14*1), Y1
+	MOVQ        (R8), R14
+	VMOVUPS     (R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     (R9)(R14*1), Y1
 	VPUNPCKHBW  Y1, Y0, Y0
-	MOVQ        16(R10), R14
-	VMOVUPS     (R8)(R14*1), Y1
-	MOVQ        24(R10), R14
-	VMOVUPS     (R8)(R14*1), Y2
+	MOVQ        16(R8), R14
+	VMOVUPS     (R9)(R14*1), Y1
+	MOVQ        24(R8), R14
+	VMOVUPS     (R9)(R14*1), Y2
 	VPUNPCKHBW  Y2, Y1, Y1
-	MOVQ        32(R10), R14
-	VMOVUPS     (R8)(R14*1), Y2
-	MOVQ        40(R10), R14
-	VMOVUPS     (R8)(R14*1), Y3
+	MOVQ        32(R8), R14
+	VMOVUPS     (R9)(R14*1), Y2
+	MOVQ        40(R8), R14
+	VMOVUPS     (R9)(R14*1), Y3
 	VPUNPCKHBW  Y3, Y2, Y2
-	MOVQ        48(R10), R14
-	VMOVUPS     (R8)(R14*1), Y3
-	MOVQ        56(R10), R14
-	VMOVUPS     (R8)(R14*1), Y4
+	MOVQ        48(R8), R14
+	VMOVUPS     (R9)(R14*1), Y3
+	MOVQ        56(R8), R14
+	VMOVUPS     (R9)(R14*1), Y4
 	VPUNPCKHBW  Y4, Y3, Y3
-	MOVQ        64(R10), R14
-	VMOVUPS     (R8)(R14*1), Y4
-	MOVQ        72(R10), R14
-	VMOVUPS     (R8)(R14*1), Y5
+	MOVQ        64(R8), R14
+	VMOVUPS     (R9)(R14*1), Y4
+	MOVQ        72(R8), R14
+	VMOVUPS     (R9)(R14*1), Y5
 	VPUNPCKHBW  Y5, Y4, Y4
-	MOVQ        80(R10), R14
-	VMOVUPS     (R8)(R14*1), Y5
-	MOVQ        88(R10), R14
-	VMOVUPS     (R8)(R14*1), Y6
+	MOVQ        80(R8), R14
+	VMOVUPS     (R9)(R14*1), Y5
+	MOVQ        88(R8), R14
+	VMOVUPS     (R9)(R14*1), Y6
 	VPUNPCKHBW  Y6, Y5, Y5
-	MOVQ        96(R10), R14
-	VMOVUPS     (R8)(R14*1), Y6
-	MOVQ        104(R10), R14
-	VMOVUPS     (R8)(R14*1), Y7
+	MOVQ        96(R8), R14
+	VMOVUPS     (R9)(R14*1), Y6
+	MOVQ        104(R8), R14
+	VMOVUPS     (R9)(R14*1), Y7
 	VPUNPCKHBW  Y7, Y6, Y6
-	MOVQ        112(R10), R14
-	VMOVUPS     (R8)(R14*1), Y7
-	MOVQ        120(R10), R14
-	VMOVUPS     (R8)(R14*1), Y8
+	MOVQ        112(R8), R14
+	VMOVUPS     (R9)(R14*1), Y7
+	MOVQ        120(R8), R14
+	VMOVUPS     (R9)(R14*1), Y8
 	VPUNPCKHBW  Y8, Y7, Y7
 	VPUNPCKLWD  Y1, Y0, Y8
 	VPUNPCKLWD  Y3, Y2, Y9
@@ -1223,45 +1785,45 @@ loop5:
 	VMOVUPS     Y2, 3584(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 3840(R12)
-	MOVQ        (R10), R14
-	VMOVUPS     32(R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y1
+	MOVQ        (R8), R14
+	VMOVUPS     32(R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y1
 	VPUNPCKLBW  Y1, Y0, Y0
-	MOVQ        16(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y1
-	MOVQ        24(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y2
+	MOVQ        16(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y1
+	MOVQ        24(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y2
 	VPUNPCKLBW  Y2, Y1, Y1
-	MOVQ        32(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y2
-	MOVQ        40(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y3
+	MOVQ        32(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y2
+	MOVQ        40(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y3
 	VPUNPCKLBW  Y3, Y2, Y2
-	MOVQ        48(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y3
-	MOVQ        56(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y4
+	MOVQ        48(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y3
+	MOVQ        56(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y4
 	VPUNPCKLBW  Y4, Y3, Y3
-	MOVQ        64(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y4
-	MOVQ        72(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y5
+	MOVQ        64(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y4
+	MOVQ        72(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y5
 	VPUNPCKLBW  Y5, Y4, Y4
-	MOVQ        80(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y5
-	MOVQ        88(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y6
+	MOVQ        80(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y5
+	MOVQ        88(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y6
 	VPUNPCKLBW  Y6, Y5, Y5
-	MOVQ        96(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y6
-	MOVQ        104(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y7
+	MOVQ        96(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y6
+	MOVQ        104(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y7
 	VPUNPCKLBW  Y7, Y6, Y6
-	MOVQ        112(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y7
-	MOVQ        120(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y8
+	MOVQ        112(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y7
+	MOVQ        120(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y8
 	VPUNPCKLBW  Y8, Y7, Y7
 	VPUNPCKLWD  Y1, Y0, Y8
 	VPUNPCKLWD  Y3, Y2, Y9
@@ -1295,45 +1857,45 @@ loop5:
 	VMOVUPS     Y2, 1568(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 1824(R12)
-	MOVQ        (R10), R14
-	VMOVUPS     32(R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y1
+	MOVQ        (R8), R14
+	VMOVUPS     32(R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y1
 	VPUNPCKHBW  Y1, Y0, Y0
-	MOVQ        16(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y1
-	MOVQ        24(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y2
+	MOVQ        16(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y1
+	MOVQ        24(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y2
 	VPUNPCKHBW  Y2, Y1, Y1
-	MOVQ        32(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y2
-	MOVQ        40(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y3
+	MOVQ        32(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y2
+	MOVQ        40(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y3
 	VPUNPCKHBW  Y3, Y2, Y2
-	MOVQ        48(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y3
-	MOVQ        56(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y4
+	MOVQ        48(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y3
+	MOVQ        56(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y4
 	VPUNPCKHBW  Y4, Y3, Y3
-	MOVQ        64(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y4
-	MOVQ        72(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y5
+	MOVQ        64(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y4
+	MOVQ        72(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y5
 	VPUNPCKHBW  Y5, Y4, Y4
-	MOVQ        80(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y5
-	MOVQ        88(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y6
+	MOVQ        80(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y5
+	MOVQ        88(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y6
 	VPUNPCKHBW  Y6, Y5, Y5
-	MOVQ        96(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y6
-	MOVQ        104(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y7
+	MOVQ        96(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y6
+	MOVQ        104(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y7
 	VPUNPCKHBW  Y7, Y6, Y6
-	MOVQ        112(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y7
-	MOVQ        120(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y8
+	MOVQ        112(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y7
+	MOVQ        120(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y8
 	VPUNPCKHBW  Y8, Y7, Y7
 	VPUNPCKLWD  Y1, Y0, Y8
 	VPUNPCKLWD  Y3, Y2, Y9
@@ -1367,213 +1929,230 @@ loop5:
 	VMOVUPS     Y2, 3616(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 3872(R12)
-	ADDQ        $+128, R10
+	ADDQ        $+128, R8
 	ADDQ        $+64, R12
 	DECQ        R13
-	JNZ         loop5
-	MOVQ        4160(SP), R12
+	JNZ         loop6
+	MOVQ        4176(SP), R12
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip7
-	MOVQ        $+16, DI
+	JNE         skip10
+	MOVQ        $+16, R8
 
-loop8:
+loop11:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       128(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       128(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       256(R11), R8
+	MOVQ       256(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       384(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       384(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop8
-	JMP        stored6
+	DECQ       R8
+	JNZ        loop11
+	JMP        stored9
 
-skip7:
-	MOVQ $+16, DI
+skip10:
+	MOVQ $+16, R8
 
-loop9:
+loop12:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       128(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       128(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       256(R11), R8
+	MOVQ       256(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       384(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       384(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop9
+	DECQ       R8
+	JNZ        loop12
 
-stored6:
-	ADDQ $+64, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+64, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 4200(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 4208(SP)
-	DECQ 4216(SP)
-	JNZ  loop2
-	MOVQ 4176(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 4184(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 4192(SP)
-	JNZ  loop1
+stored9:
+	ADDQ  $+64, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+64, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 4208(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 4216(SP)
+	DECQ  4224(SP)
+	JNZ   loop3
+	MOVQ  4184(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  4192(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  4200(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip13
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip13:
 	VZEROUPPER
 	RET
 
-// func lanes1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·lanes1AVX2(SB), $56-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ BX, (SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 24(SP)
+// func lanes1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·lanes1AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
-	MOVQ AX, 32(SP)
-	MOVQ CX, AX
-	MOVQ AX, 40(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 48(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+16, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+16, SI
-	XORL BX, BX
-
 block4:
-	MOVQ        40(SP), DI
-	IMUL3Q      $+1, AX, R8
-	ADDQ        DI, R8
-	MOVQ        32(SP), DI
-	IMUL3Q      $+1, BX, R9
-	ADDQ        DI, R9
-	MOVQ        (SP), DI
-	ADDQ        R8, DI
-	MOVQ        Args_Rows+0(DX), R10
-	LEAQ        (R10)(BX*8), R10
-	MOVQ        Args_Cols+0(DX), R11
-	LEAQ        (R11)(AX*8), R11
-	MOVQ        (R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X0
-	MOVQ        8(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X1
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+16, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+1, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+1, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ        (R8), R12
+	VMOVUPS     (R9)(R12*1), X0
+	MOVQ        8(R8), R12
+	VMOVUPS     (R9)(R12*1), X1
 	VPUNPCKLBW  X1, X0, X0
-	MOVQ        16(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X1
-	MOVQ        24(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X2
+	MOVQ        16(R8), R12
+	VMOVUPS     (R9)(R12*1), X1
+	MOVQ        24(R8), R12
+	VMOVUPS     (R9)(R12*1), X2
 	VPUNPCKLBW  X2, X1, X1
-	MOVQ        32(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X2
-	MOVQ        40(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X3
+	MOVQ        32(R8), R12
+	VMOVUPS     (R9)(R12*1), X2
+	MOVQ        40(R8), R12
+	VMOVUPS     (R9)(R12*1), X3
 	VPUNPCKLBW  X3, X2, X2
-	MOVQ        48(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X3
-	MOVQ        56(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X4
+	MOVQ        48(R8), R12
+	VMOVUPS     (R9)(R12*1), X3
+	MOVQ        56(R8), R12
+	VMOVUPS     (R9)(R12*1), X4
 	VPUNPCKLBW  X4, X3, X3
-	MOVQ        64(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X4
-	MOVQ        72(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X5
+	MOVQ        64(R8), R12
+	VMOVUPS     (R9)(R12*1), X4
+	MOVQ        72(R8), R12
+	VMOVUPS     (R9)(R12*1), X5
 	VPUNPCKLBW  X5, X4, X4
-	MOVQ        80(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X5
-	MOVQ        88(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X6
+	MOVQ        80(R8), R12
+	VMOVUPS     (R9)(R12*1), X5
+	MOVQ        88(R8), R12
+	VMOVUPS     (R9)(R12*1), X6
 	VPUNPCKLBW  X6, X5, X5
-	MOVQ        96(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X6
-	MOVQ        104(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X7
+	MOVQ        96(R8), R12
+	VMOVUPS     (R9)(R12*1), X6
+	MOVQ        104(R8), R12
+	VMOVUPS     (R9)(R12*1), X7
 	VPUNPCKLBW  X7, X6, X6
-	MOVQ        112(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X7
-	MOVQ        120(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X8
+	MOVQ        112(R8), R12
+	VMOVUPS     (R9)(R12*1), X7
+	MOVQ        120(R8), R12
+	VMOVUPS     (R9)(R12*1), X8
 	VPUNPCKLBW  X8, X7, X7
 	VPUNPCKLWD  X1, X0, X8
 	VPUNPCKLWD  X3, X2, X9
@@ -1582,19 +2161,19 @@ block4:
 	VPUNPCKLDQ  X9, X8, X12
 	VPUNPCKLDQ  X11, X10, X13
 	VPUNPCKLQDQ X13, X12, X14
-	MOVQ        (R11), DI
-	VMOVUPS     X14, (R9)(DI*1)
+	MOVQ        (R11), R12
+	VMOVUPS     X14, (R10)(R12*1)
 	VPUNPCKHQDQ X13, X12, X12
-	MOVQ        8(R11), DI
-	VMOVUPS     X12, (R9)(DI*1)
+	MOVQ        8(R11), R12
+	VMOVUPS     X12, (R10)(R12*1)
 	VPUNPCKHDQ  X9, X8, X8
 	VPUNPCKHDQ  X11, X10, X9
 	VPUNPCKLQDQ X9, X8, X10
-	MOVQ        16(R11), DI
-	VMOVUPS     X10, (R9)(DI*1)
+	MOVQ        16(R11), R12
+	VMOVUPS     X10, (R10)(R12*1)
 	VPUNPCKHQDQ X9, X8, X8
-	MOVQ        24(R11), DI
-	VMOVUPS     X8, (R9)(DI*1)
+	MOVQ        24(R11), R12
+	VMOVUPS     X8, (R10)(R12*1)
 	VPUNPCKHWD  X1, X0, X0
 	VPUNPCKHWD  X3, X2, X1
 	VPUNPCKHWD  X5, X4, X2
@@ -1602,58 +2181,58 @@ block4:
 	VPUNPCKLDQ  X1, X0, X4
 	VPUNPCKLDQ  X3, X2, X5
 	VPUNPCKLQDQ X5, X4, X6
-	MOVQ        32(R11), DI
-	VMOVUPS     X6, (R9)(DI*1)
+	MOVQ        32(R11), R12
+	VMOVUPS     X6, (R10)(R12*1)
 	VPUNPCKHQDQ X5, X4, X4
-	MOVQ        40(R11), DI
-	VMOVUPS     X4, (R9)(DI*1)
+	MOVQ        40(R11), R12
+	VMOVUPS     X4, (R10)(R12*1)
 	VPUNPCKHDQ  X1, X0, X0
 	VPUNPCKHDQ  X3, X2, X1
 	VPUNPCKLQDQ X1, X0, X2
-	MOVQ        48(R11), DI
-	VMOVUPS     X2, (R9)(DI*1)
+	MOVQ        48(R11), R12
+	VMOVUPS     X2, (R10)(R12*1)
 	VPUNPCKHQDQ X1, X0, X0
-	MOVQ        56(R11), DI
-	VMOVUPS     X0, (R9)(DI*1)
-	MOVQ        (R10), DI
-	VMOVUPS     (R8)(DI*1), X0
-	MOVQ        8(R10), DI
-	VMOVUPS     (R8)(DI*1), X1
+	MOVQ        56(R11), R12
+	VMOVUPS     X0, (R10)(R12*1)
+	MOVQ        (R8), R12
+	VMOVUPS     (R9)(R12*1), X0
+	MOVQ        8(R8), R12
+	VMOVUPS     (R9)(R12*1), X1
 	VPUNPCKHBW  X1, X0, X0
-	MOVQ        16(R10), DI
-	VMOVUPS     (R8)(DI*1), X1
-	MOVQ        24(R10), DI
-	VMOVUPS     (R8)(DI*1), X2
+	MOVQ        16(R8), R12
+	VMOVUPS     (R9)(R12*1), X1
+	MOVQ        24(R8), R12
+	VMOVUPS     (R9)(R12*1), X2
 	VPUNPCKHBW  X2, X1, X1
-	MOVQ        32(R10), DI
-	VMOVUPS     (R8)(DI*1), X2
-	MOVQ        40(R10), DI
-	VMOVUPS     (R8)(DI*1), X3
+	MOVQ        32(R8), R12
+	VMOVUPS     (R9)(R12*1), X2
+	MOVQ        40(R8), R12
+	VMOVUPS     (R9)(R12*1), X3
 	VPUNPCKHBW  X3, X2, X2
-	MOVQ        48(R10), DI
-	VMOVUPS     (R8)(DI*1), X3
-	MOVQ        56(R10), DI
-	VMOVUPS     (R8)(DI*1), X4
+	MOVQ        48(R8), R12
+	VMOVUPS     (R9)(R12*1), X3
+	MOVQ        56(R8), R12
+	VMOVUPS     (R9)(R12*1), X4
 	VPUNPCKHBW  X4, X3, X3
-	MOVQ        64(R10), DI
-	VMOVUPS     (R8)(DI*1), X4
-	MOVQ        72(R10), DI
-	VMOVUPS     (R8)(DI*1), X5
+	MOVQ        64(R8), R12
+	VMOVUPS     (R9)(R12*1), X4
+	MOVQ        72(R8), R12
+	VMOVUPS     (R9)(R12*1), X5
 	VPUNPCKHBW  X5, X4, X4
-	MOVQ        80(R10), DI
-	VMOVUPS     (R8)(DI*1), X5
-	MOVQ        88(R10), DI
-	VMOVUPS     (R8)(DI*1), X6
+	MOVQ        80(R8), R12
+	VMOVUPS     (R9)(R12*1), X5
+	MOVQ        88(R8), R12
+	VMOVUPS     (R9)(R12*1), X6
 	VPUNPCKHBW  X6, X5, X5
-	MOVQ        96(R10), DI
-	VMOVUPS     (R8)(DI*1), X6
-	MOVQ        104(R10), DI
-	VMOVUPS     (R8)(DI*1), X7
+	MOVQ        96(R8), R12
+	VMOVUPS     (R9)(R12*1), X6
+	MOVQ        104(R8), R12
+	VMOVUPS     (R9)(R12*1), X7
 	VPUNPCKHBW  X7, X6, X6
-	MOVQ        112(R10), DI
-	VMOVUPS     (R8)(DI*1), X7
-	MOVQ        120(R10), DI
-	VMOVUPS     (R8)(DI*1), X8
+	MOVQ        112(R8), R12
+	VMOVUPS     (R9)(R12*1), X7
+	MOVQ        120(R8), R8
+	VMOVUPS     (R9)(R8*1), X8
 	VPUNPCKHBW  X8, X7, X7
 	VPUNPCKLWD  X1, X0, X8
 	VPUNPCKLWD  X3, X2, X9
@@ -1662,19 +2241,19 @@ block4:
 	VPUNPCKLDQ  X9, X8, X12
 	VPUNPCKLDQ  X11, X10, X13
 	VPUNPCKLQDQ X13, X12, X14
-	MOVQ        64(R11), DI
-	VMOVUPS     X14, (R9)(DI*1)
+	MOVQ        64(R11), R8
+	VMOVUPS     X14, (R10)(R8*1)
 	VPUNPCKHQDQ X13, X12, X12
-	MOVQ        72(R11), DI
-	VMOVUPS     X12, (R9)(DI*1)
+	MOVQ        72(R11), R8
+	VMOVUPS     X12, (R10)(R8*1)
 	VPUNPCKHDQ  X9, X8, X8
 	VPUNPCKHDQ  X11, X10, X9
 	VPUNPCKLQDQ X9, X8, X10
-	MOVQ        80(R11), DI
-	VMOVUPS     X10, (R9)(DI*1)
+	MOVQ        80(R11), R8
+	VMOVUPS     X10, (R10)(R8*1)
 	VPUNPCKHQDQ X9, X8, X8
-	MOVQ        88(R11), DI
-	VMOVUPS     X8, (R9)(DI*1)
+	MOVQ        88(R11), R8
+	VMOVUPS     X8, (R10)(R8*1)
 	VPUNPCKHWD  X1, X0, X0
 	VPUNPCKHWD  X3, X2, X1
 	VPUNPCKHWD  X5, X4, X2
@@ -1682,120 +2261,145 @@ block4:
 	VPUNPCKLDQ  X1, X0, X4
 	VPUNPCKLDQ  X3, X2, X5
 	VPUNPCKLQDQ X5, X4, X6
-	MOVQ        96(R11), DI
-	VMOVUPS     X6, (R9)(DI*1)
+	MOVQ        96(R11), R8
+	VMOVUPS     X6, (R10)(R8*1)
 	VPUNPCKHQDQ X5, X4, X4
-	MOVQ        104(R11), DI
-	VMOVUPS     X4, (R9)(DI*1)
+	MOVQ        104(R11), R8
+	VMOVUPS     X4, (R10)(R8*1)
 	VPUNPCKHDQ  X1, X0, X0
 	VPUNPCKHDQ  X3, X2, X1
 	VPUNPCKLQDQ X1, X0, X2
-	MOVQ        112(R11), DI
-	VMOVUPS     X2, (R9)(DI*1)
+	MOVQ        112(R11), R8
+	VMOVUPS     X2, (R10)(R8*1)
 	VPUNPCKHQDQ X1, X0, X0
-	MOVQ        120(R11), DI
-	VMOVUPS     X0, (R9)(DI*1)
-	ADDQ        $+16, BX
-	CMPQ        BX, SI
-	JLE         block4
-	CMPQ        BX, Args_N+0(DX)
-	MOVQ        SI, BX
-	JLT         block4
+	MOVQ        120(R11), R8
+	VMOVUPS     X0, (R10)(R8*1)
+	ADDQ        $+16, SI
+	CMPQ        SI, DI
+	JLE         block5
+	CMPQ        SI, Args_N+0(DX)
+	MOVQ        DI, SI
+	JLT         block5
 	ADDQ        $+16, AX
 	CMPQ        AX, CX
-	JLE         block3
+	JLE         block4
 	CMPQ        AX, Args_M+0(DX)
 	MOVQ        CX, AX
-	JLT         block3
+	JLT         block4
 	MOVQ        Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ        AX, 32(SP)
-	MOVQ        Args_Inner+Loop_Src+0(DX), AX
 	ADDQ        AX, 40(SP)
-	DECQ        48(SP)
-	JNZ         loop2
-	MOVQ        8(SP), AX
+	MOVQ        Args_Inner+Loop_Src+0(DX), AX
+	ADDQ        AX, 48(SP)
+	DECQ        56(SP)
+	JNZ         loop3
+	MOVQ        16(SP), AX
 	ADDQ        Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ        16(SP), CX
+	MOVQ        24(SP), CX
 	ADDQ        Args_Outer+Loop_Src+0(DX), CX
-	DECQ        24(SP)
-	JNZ         loop1
+	DECQ        32(SP)
+	JNZ         loop2
+	TESTQ       BX, BX
+	JZ          skip8
+	MOVQ        feed+24(FP), AX
+	SUBQ        Feed_List+0(AX), BX
+	SHRQ        $0x03, BX
+	MOVQ        BX, Feed_At+0(AX)
+
+skip8:
 	VZEROUPPER
 	RET
 
-// func lines2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·lines2AVX2(SB), $2176-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
-	MOVQ SI, 2112(SP)
-	MOVQ BX, 2120(SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 2144(SP)
+// func lines2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·lines2AVX2(SB), $2184-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 2128(SP)
-	MOVQ CX, 2136(SP)
-	MOVQ AX, 2152(SP)
-	MOVQ CX, AX
-	MOVQ AX, 2160(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 2168(SP)
+skip1:
+	LEAQ 79(SP), SI
+	ANDQ $-64, SI
+	MOVQ SI, 2128(SP)
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 2152(SP)
 
 loop2:
+	MOVQ AX, 2136(SP)
+	MOVQ CX, 2144(SP)
+	MOVQ AX, 2160(SP)
+	MOVQ CX, AX
+	MOVQ AX, 2168(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 2176(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+32, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+32, SI
-	XORL BX, BX
-
 block4:
-	MOVQ   2160(SP), DI
-	IMUL3Q $+2, AX, R8
-	ADDQ   DI, R8
-	MOVQ   2152(SP), DI
-	IMUL3Q $+2, BX, R9
-	ADDQ   DI, R9
-	MOVQ   2120(SP), DI
-	ADDQ   R8, DI
-	MOVQ   Args_Rows+0(DX), R10
-	LEAQ   (R10)(BX*8), R10
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+32, DI
+	XORL SI, SI
+
+block5:
+	MOVQ   2168(SP), R8
+	IMUL3Q $+2, AX, R9
+	ADDQ   R8, R9
+	MOVQ   2160(SP), R8
+	IMUL3Q $+2, SI, R10
+	ADDQ   R8, R10
+	MOVQ   Args_Rows+0(DX), R8
+	LEAQ   (R8)(SI*8), R8
 	MOVQ   Args_Cols+0(DX), R11
 	LEAQ   (R11)(AX*8), R11
-	MOVQ   2112(SP), R12
+	MOVQ   2128(SP), R12
 	MOVQ   $+4, R13
 
-loop5:
-	MOVQ        (R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y1
-	MOVQ        16(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y2
-	MOVQ        24(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y3
-	MOVQ        32(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y4
-	MOVQ        40(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y5
-	MOVQ        48(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y6
-	MOVQ        56(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y7
+loop6:
+	CMPQ    BX, (SP)
+	JCC     skip7
+	MOVQ    8(SP), R14
+	LEAQ    (BX)(R14*8), R14
+	CMPQ    R14, (SP)
+	CMOVQHI (SP), R14
+
+prefetch8:
+	MOVQ       (BX), R15
+	PREFETCHT1 (R15)
+	ADDQ       $+8, BX
+	CMPQ       BX, R14
+	JCS        prefetch8
+
+skip7:
+	MOVQ        (R8), R14
+	VMOVUPS     (R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     (R9)(R14*1), Y1
+	MOVQ        16(R8), R14
+	VMOVUPS     (R9)(R14*1), Y2
+	MOVQ        24(R8), R14
+	VMOVUPS     (R9)(R14*1), Y3
+	MOVQ        32(R8), R14
+	VMOVUPS     (R9)(R14*1), Y4
+	MOVQ        40(R8), R14
+	VMOVUPS     (R9)(R14*1), Y5
+	MOVQ        48(R8), R14
+	VMOVUPS     (R9)(R14*1), Y6
+	MOVQ        56(R8), R14
+	VMOVUPS     (R9)(R14*1), Y7
 	VPUNPCKLWD  Y1, Y0, Y8
 	VPUNPCKLWD  Y3, Y2, Y9
 	VPUNPCKLWD  Y5, Y4, Y10
@@ -1828,22 +2432,22 @@ loop5:
 	VMOVUPS     Y2, 1536(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 1792(R12)
-	MOVQ        (R10), R14
-	VMOVUPS     32(R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y1
-	MOVQ        16(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y2
-	MOVQ        24(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y3
-	MOVQ        32(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y4
-	MOVQ        40(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y5
-	MOVQ        48(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y6
-	MOVQ        56(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y7
+	MOVQ        (R8), R14
+	VMOVUPS     32(R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y1
+	MOVQ        16(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y2
+	MOVQ        24(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y3
+	MOVQ        32(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y4
+	MOVQ        40(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y5
+	MOVQ        48(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y6
+	MOVQ        56(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y7
 	VPUNPCKLWD  Y1, Y0, Y8
 	VPUNPCKLWD  Y3, Y2, Y9
 	VPUNPCKLWD  Y5, Y4, Y10
@@ -1876,182 +2480,207 @@ loop5:
 	VMOVUPS     Y2, 1568(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 1824(R12)
-	ADDQ        $+64, R10
+	ADDQ        $+64, R8
 	ADDQ        $+64, R12
 	DECQ        R13
-	JNZ         loop5
-	MOVQ        2112(SP), R12
+	JNZ         loop6
+	MOVQ        2128(SP), R12
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip7
-	MOVQ        $+8, DI
+	JNE         skip10
+	MOVQ        $+8, R8
 
-loop8:
+loop11:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       64(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       64(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       128(R11), R8
+	MOVQ       128(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       192(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       192(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop8
-	JMP        stored6
+	DECQ       R8
+	JNZ        loop11
+	JMP        stored9
 
-skip7:
-	MOVQ $+8, DI
+skip10:
+	MOVQ $+8, R8
 
-loop9:
+loop12:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       64(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       64(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       128(R11), R8
+	MOVQ       128(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       192(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       192(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop9
+	DECQ       R8
+	JNZ        loop12
 
-stored6:
-	ADDQ $+32, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+32, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 2152(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 2160(SP)
-	DECQ 2168(SP)
-	JNZ  loop2
-	MOVQ 2128(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 2136(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 2144(SP)
-	JNZ  loop1
+stored9:
+	ADDQ  $+32, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+32, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 2160(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 2168(SP)
+	DECQ  2176(SP)
+	JNZ   loop3
+	MOVQ  2136(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  2144(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  2152(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip13
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip13:
 	VZEROUPPER
 	RET
 
-// func lanes2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·lanes2AVX2(SB), $56-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ BX, (SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 24(SP)
+// func lanes2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·lanes2AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
-	MOVQ AX, 32(SP)
-	MOVQ CX, AX
-	MOVQ AX, 40(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 48(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+8, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+8, SI
-	XORL BX, BX
-
 block4:
-	MOVQ        40(SP), DI
-	IMUL3Q      $+2, AX, R8
-	ADDQ        DI, R8
-	MOVQ        32(SP), DI
-	IMUL3Q      $+2, BX, R9
-	ADDQ        DI, R9
-	MOVQ        (SP), DI
-	ADDQ        R8, DI
-	MOVQ        Args_Rows+0(DX), R10
-	LEAQ        (R10)(BX*8), R10
-	MOVQ        Args_Cols+0(DX), R11
-	LEAQ        (R11)(AX*8), R11
-	MOVQ        (R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X0
-	MOVQ        8(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X1
-	MOVQ        16(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X2
-	MOVQ        24(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X3
-	MOVQ        32(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X4
-	MOVQ        40(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X5
-	MOVQ        48(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X6
-	MOVQ        56(R10), R10
-	PREFETCHT1  (DI)(R10*1)
-	VMOVUPS     (R8)(R10*1), X7
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+8, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+2, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+2, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ        (R8), R12
+	VMOVUPS     (R9)(R12*1), X0
+	MOVQ        8(R8), R12
+	VMOVUPS     (R9)(R12*1), X1
+	MOVQ        16(R8), R12
+	VMOVUPS     (R9)(R12*1), X2
+	MOVQ        24(R8), R12
+	VMOVUPS     (R9)(R12*1), X3
+	MOVQ        32(R8), R12
+	VMOVUPS     (R9)(R12*1), X4
+	MOVQ        40(R8), R12
+	VMOVUPS     (R9)(R12*1), X5
+	MOVQ        48(R8), R12
+	VMOVUPS     (R9)(R12*1), X6
+	MOVQ        56(R8), R8
+	VMOVUPS     (R9)(R8*1), X7
 	VPUNPCKLWD  X1, X0, X8
 	VPUNPCKLWD  X3, X2, X9
 	VPUNPCKLWD  X5, X4, X10
@@ -2059,19 +2688,19 @@ block4:
 	VPUNPCKLDQ  X9, X8, X12
 	VPUNPCKLDQ  X11, X10, X13
 	VPUNPCKLQDQ X13, X12, X14
-	MOVQ        (R11), DI
-	VMOVUPS     X14, (R9)(DI*1)
+	MOVQ        (R11), R8
+	VMOVUPS     X14, (R10)(R8*1)
 	VPUNPCKHQDQ X13, X12, X12
-	MOVQ        8(R11), DI
-	VMOVUPS     X12, (R9)(DI*1)
+	MOVQ        8(R11), R8
+	VMOVUPS     X12, (R10)(R8*1)
 	VPUNPCKHDQ  X9, X8, X8
 	VPUNPCKHDQ  X11, X10, X9
 	VPUNPCKLQDQ X9, X8, X10
-	MOVQ        16(R11), DI
-	VMOVUPS     X10, (R9)(DI*1)
+	MOVQ        16(R11), R8
+	VMOVUPS     X10, (R10)(R8*1)
 	VPUNPCKHQDQ X9, X8, X8
-	MOVQ        24(R11), DI
-	VMOVUPS     X8, (R9)(DI*1)
+	MOVQ        24(R11), R8
+	VMOVUPS     X8, (R10)(R8*1)
 	VPUNPCKHWD  X1, X0, X0
 	VPUNPCKHWD  X3, X2, X1
 	VPUNPCKHWD  X5, X4, X2
@@ -2079,108 +2708,137 @@ block4:
 	VPUNPCKLDQ  X1, X0, X4
 	VPUNPCKLDQ  X3, X2, X5
 	VPUNPCKLQDQ X5, X4, X6
-	MOVQ        32(R11), DI
-	VMOVUPS     X6, (R9)(DI*1)
+	MOVQ        32(R11), R8
+	VMOVUPS     X6, (R10)(R8*1)
 	VPUNPCKHQDQ X5, X4, X4
-	MOVQ        40(R11), DI
-	VMOVUPS     X4, (R9)(DI*1)
+	MOVQ        40(R11), R8
+	VMOVUPS     X4, (R10)(R8*1)
 	VPUNPCKHDQ  X1, X0, X0
 	VPUNPCKHDQ  X3, X2, X1
 	VPUNPCKLQDQ X1, X0, X2
-	MOVQ        48(R11), DI
-	VMOVUPS     X2, (R9)(DI*1)
+	MOVQ        48(R11), R8
+	VMOVUPS     X2, (R10)(R8*1)
 	VPUNPCKHQDQ X1, X0, X0
-	MOVQ        56(R11), DI
-	VMOVUPS     X0, (R9)(DI*1)
-	ADDQ        $+8, BX
-	CMPQ        BX, SI
-	JLE         block4
-	CMPQ        BX, Args_N+0(DX)
-	MOVQ        SI, BX
-	JLT         block4
+	MOVQ        56(R11), R8
+	VMOVUPS     X0, (R10)(R8*1)
+	ADDQ        $+8, SI
+	CMPQ        SI, DI
+	JLE         block5
+	CMPQ        SI, Args_N+0(DX)
+	MOVQ        DI, SI
+	JLT         block5
 	ADDQ        $+8, AX
 	CMPQ        AX, CX
-	JLE         block3
+	JLE         block4
 	CMPQ        AX, Args_M+0(DX)
 	MOVQ        CX, AX
-	JLT         block3
+	JLT         block4
 	MOVQ        Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ        AX, 32(SP)
-	MOVQ        Args_Inner+Loop_Src+0(DX), AX
 	ADDQ        AX, 40(SP)
-	DECQ        48(SP)
-	JNZ         loop2
-	MOVQ        8(SP), AX
+	MOVQ        Args_Inner+Loop_Src+0(DX), AX
+	ADDQ        AX, 48(SP)
+	DECQ        56(SP)
+	JNZ         loop3
+	MOVQ        16(SP), AX
 	ADDQ        Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ        16(SP), CX
+	MOVQ        24(SP), CX
 	ADDQ        Args_Outer+Loop_Src+0(DX), CX
-	DECQ        24(SP)
-	JNZ         loop1
+	DECQ        32(SP)
+	JNZ         loop2
+	TESTQ       BX, BX
+	JZ          skip8
+	MOVQ        feed+24(FP), AX
+	SUBQ        Feed_List+0(AX), BX
+	SHRQ        $0x03, BX
+	MOVQ        BX, Feed_At+0(AX)
+
+skip8:
 	VZEROUPPER
 	RET
 
-// func lines4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·lines4AVX2(SB), $1152-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
-	MOVQ SI, 1088(SP)
-	MOVQ BX, 1096(SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 1120(SP)
+// func lines4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·lines4AVX2(SB), $1160-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 1104(SP)
-	MOVQ CX, 1112(SP)
-	MOVQ AX, 1128(SP)
-	MOVQ CX, AX
-	MOVQ AX, 1136(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 1144(SP)
+skip1:
+	LEAQ 79(SP), SI
+	ANDQ $-64, SI
+	MOVQ SI, 1104(SP)
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 1128(SP)
 
 loop2:
+	MOVQ AX, 1112(SP)
+	MOVQ CX, 1120(SP)
+	MOVQ AX, 1136(SP)
+	MOVQ CX, AX
+	MOVQ AX, 1144(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 1152(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+16, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+16, SI
-	XORL BX, BX
-
 block4:
-	MOVQ   1136(SP), DI
-	IMUL3Q $+4, AX, R8
-	ADDQ   DI, R8
-	MOVQ   1128(SP), DI
-	IMUL3Q $+4, BX, R9
-	ADDQ   DI, R9
-	MOVQ   1096(SP), DI
-	ADDQ   R8, DI
-	MOVQ   Args_Rows+0(DX), R10
-	LEAQ   (R10)(BX*8), R10
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+16, DI
+	XORL SI, SI
+
+block5:
+	MOVQ   1144(SP), R8
+	IMUL3Q $+4, AX, R9
+	ADDQ   R8, R9
+	MOVQ   1136(SP), R8
+	IMUL3Q $+4, SI, R10
+	ADDQ   R8, R10
+	MOVQ   Args_Rows+0(DX), R8
+	LEAQ   (R8)(SI*8), R8
 	MOVQ   Args_Cols+0(DX), R11
 	LEAQ   (R11)(AX*8), R11
-	MOVQ   1088(SP), R12
+	MOVQ   1104(SP), R12
 	MOVQ   $+4, R13
 
-loop5:
-	MOVQ        (R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y1
-	MOVQ        16(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y2
-	MOVQ        24(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y3
+loop6:
+	CMPQ    BX, (SP)
+	JCC     skip7
+	MOVQ    8(SP), R14
+	LEAQ    (BX)(R14*8), R14
+	CMPQ    R14, (SP)
+	CMOVQHI (SP), R14
+
+prefetch8:
+	MOVQ       (BX), R15
+	PREFETCHT1 (R15)
+	ADDQ       $+8, BX
+	CMPQ       BX, R14
+	JCS        prefetch8
+
+skip7:
+	MOVQ        (R8), R14
+	VMOVUPS     (R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     (R9)(R14*1), Y1
+	MOVQ        16(R8), R14
+	VMOVUPS     (R9)(R14*1), Y2
+	MOVQ        24(R8), R14
+	VMOVUPS     (R9)(R14*1), Y3
 	VPUNPCKLDQ  Y1, Y0, Y4
 	VPUNPCKLDQ  Y3, Y2, Y5
 	VPUNPCKLQDQ Y5, Y4, Y6
@@ -2193,14 +2851,14 @@ loop5:
 	VMOVUPS     Y2, 512(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 768(R12)
-	MOVQ        (R10), R14
-	VMOVUPS     32(R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y1
-	MOVQ        16(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y2
-	MOVQ        24(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y3
+	MOVQ        (R8), R14
+	VMOVUPS     32(R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y1
+	MOVQ        16(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y2
+	MOVQ        24(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y3
 	VPUNPCKLDQ  Y1, Y0, Y4
 	VPUNPCKLDQ  Y3, Y2, Y5
 	VPUNPCKLQDQ Y5, Y4, Y6
@@ -2213,665 +2871,809 @@ loop5:
 	VMOVUPS     Y2, 544(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 800(R12)
-	ADDQ        $+32, R10
+	ADDQ        $+32, R8
 	ADDQ        $+64, R12
 	DECQ        R13
-	JNZ         loop5
-	MOVQ        1088(SP), R12
+	JNZ         loop6
+	MOVQ        1104(SP), R12
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip7
-	MOVQ        $+4, DI
+	JNE         skip10
+	MOVQ        $+4, R8
 
-loop8:
+loop11:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       32(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       32(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       64(R11), R8
+	MOVQ       64(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       96(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       96(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop8
-	JMP        stored6
+	DECQ       R8
+	JNZ        loop11
+	JMP        stored9
 
-skip7:
-	MOVQ $+4, DI
+skip10:
+	MOVQ $+4, R8
 
-loop9:
+loop12:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       32(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       32(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       64(R11), R8
+	MOVQ       64(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       96(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       96(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop9
+	DECQ       R8
+	JNZ        loop12
 
-stored6:
-	ADDQ $+16, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+16, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 1128(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 1136(SP)
-	DECQ 1144(SP)
-	JNZ  loop2
-	MOVQ 1104(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 1112(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 1120(SP)
-	JNZ  loop1
+stored9:
+	ADDQ  $+16, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+16, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 1136(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 1144(SP)
+	DECQ  1152(SP)
+	JNZ   loop3
+	MOVQ  1112(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  1120(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  1128(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip13
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip13:
 	VZEROUPPER
 	RET
 
-// func lanes4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·lanes4AVX2(SB), $56-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ BX, (SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 24(SP)
+// func lanes4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·lanes4AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
-	MOVQ AX, 32(SP)
-	MOVQ CX, AX
-	MOVQ AX, 40(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 48(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+4, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+4, SI
-	XORL BX, BX
-
 block4:
-	MOVQ        40(SP), DI
-	IMUL3Q      $+4, AX, R8
-	ADDQ        DI, R8
-	MOVQ        32(SP), DI
-	IMUL3Q      $+4, BX, R9
-	ADDQ        DI, R9
-	MOVQ        (SP), DI
-	ADDQ        R8, DI
-	MOVQ        Args_Rows+0(DX), R10
-	LEAQ        (R10)(BX*8), R10
-	MOVQ        Args_Cols+0(DX), R11
-	LEAQ        (R11)(AX*8), R11
-	MOVQ        (R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X0
-	MOVQ        8(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X1
-	MOVQ        16(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X2
-	MOVQ        24(R10), R10
-	PREFETCHT1  (DI)(R10*1)
-	VMOVUPS     (R8)(R10*1), X3
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+4, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+4, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+4, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ        (R8), R12
+	VMOVUPS     (R9)(R12*1), X0
+	MOVQ        8(R8), R12
+	VMOVUPS     (R9)(R12*1), X1
+	MOVQ        16(R8), R12
+	VMOVUPS     (R9)(R12*1), X2
+	MOVQ        24(R8), R8
+	VMOVUPS     (R9)(R8*1), X3
 	VPUNPCKLDQ  X1, X0, X4
 	VPUNPCKLDQ  X3, X2, X5
 	VPUNPCKLQDQ X5, X4, X6
-	MOVQ        (R11), DI
-	VMOVUPS     X6, (R9)(DI*1)
+	MOVQ        (R11), R8
+	VMOVUPS     X6, (R10)(R8*1)
 	VPUNPCKHQDQ X5, X4, X4
-	MOVQ        8(R11), DI
-	VMOVUPS     X4, (R9)(DI*1)
+	MOVQ        8(R11), R8
+	VMOVUPS     X4, (R10)(R8*1)
 	VPUNPCKHDQ  X1, X0, X0
 	VPUNPCKHDQ  X3, X2, X1
 	VPUNPCKLQDQ X1, X0, X2
-	MOVQ        16(R11), DI
-	VMOVUPS     X2, (R9)(DI*1)
+	MOVQ        16(R11), R8
+	VMOVUPS     X2, (R10)(R8*1)
 	VPUNPCKHQDQ X1, X0, X0
-	MOVQ        24(R11), DI
-	VMOVUPS     X0, (R9)(DI*1)
-	ADDQ        $+4, BX
-	CMPQ        BX, SI
-	JLE         block4
-	CMPQ        BX, Args_N+0(DX)
-	MOVQ        SI, BX
-	JLT         block4
+	MOVQ        24(R11), R8
+	VMOVUPS     X0, (R10)(R8*1)
+	ADDQ        $+4, SI
+	CMPQ        SI, DI
+	JLE         block5
+	CMPQ        SI, Args_N+0(DX)
+	MOVQ        DI, SI
+	JLT         block5
 	ADDQ        $+4, AX
 	CMPQ        AX, CX
-	JLE         block3
+	JLE         block4
 	CMPQ        AX, Args_M+0(DX)
 	MOVQ        CX, AX
-	JLT         block3
+	JLT         block4
 	MOVQ        Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ        AX, 32(SP)
-	MOVQ        Args_Inner+Loop_Src+0(DX), AX
 	ADDQ        AX, 40(SP)
-	DECQ        48(SP)
-	JNZ         loop2
-	MOVQ        8(SP), AX
+	MOVQ        Args_Inner+Loop_Src+0(DX), AX
+	ADDQ        AX, 48(SP)
+	DECQ        56(SP)
+	JNZ         loop3
+	MOVQ        16(SP), AX
 	ADDQ        Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ        16(SP), CX
+	MOVQ        24(SP), CX
 	ADDQ        Args_Outer+Loop_Src+0(DX), CX
-	DECQ        24(SP)
-	JNZ         loop1
+	DECQ        32(SP)
+	JNZ         loop2
+	TESTQ       BX, BX
+	JZ          skip8
+	MOVQ        feed+24(FP), AX
+	SUBQ        Feed_List+0(AX), BX
+	SHRQ        $0x03, BX
+	MOVQ        BX, Feed_At+0(AX)
+
+skip8:
 	VZEROUPPER
 	RET
 
-// func lines8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·lines8AVX2(SB), $640-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
-	MOVQ SI, 576(SP)
-	MOVQ BX, 584(SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 608(SP)
+// func lines8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·lines8AVX2(SB), $648-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 592(SP)
-	MOVQ CX, 600(SP)
-	MOVQ AX, 616(SP)
-	MOVQ CX, AX
-	MOVQ AX, 624(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 632(SP)
+skip1:
+	LEAQ 79(SP), SI
+	ANDQ $-64, SI
+	MOVQ SI, 592(SP)
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 616(SP)
 
 loop2:
+	MOVQ AX, 600(SP)
+	MOVQ CX, 608(SP)
+	MOVQ AX, 624(SP)
+	MOVQ CX, AX
+	MOVQ AX, 632(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 640(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+8, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+8, SI
-	XORL BX, BX
-
 block4:
-	MOVQ   624(SP), DI
-	IMUL3Q $+8, AX, R8
-	ADDQ   DI, R8
-	MOVQ   616(SP), DI
-	IMUL3Q $+8, BX, R9
-	ADDQ   DI, R9
-	MOVQ   584(SP), DI
-	ADDQ   R8, DI
-	MOVQ   Args_Rows+0(DX), R10
-	LEAQ   (R10)(BX*8), R10
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+8, DI
+	XORL SI, SI
+
+block5:
+	MOVQ   632(SP), R8
+	IMUL3Q $+8, AX, R9
+	ADDQ   R8, R9
+	MOVQ   624(SP), R8
+	IMUL3Q $+8, SI, R10
+	ADDQ   R8, R10
+	MOVQ   Args_Rows+0(DX), R8
+	LEAQ   (R8)(SI*8), R8
 	MOVQ   Args_Cols+0(DX), R11
 	LEAQ   (R11)(AX*8), R11
-	MOVQ   576(SP), R12
+	MOVQ   592(SP), R12
 	MOVQ   $+4, R13
 
-loop5:
-	MOVQ        (R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Y1
+loop6:
+	CMPQ    BX, (SP)
+	JCC     skip7
+	MOVQ    8(SP), R14
+	LEAQ    (BX)(R14*8), R14
+	CMPQ    R14, (SP)
+	CMOVQHI (SP), R14
+
+prefetch8:
+	MOVQ       (BX), R15
+	PREFETCHT1 (R15)
+	ADDQ       $+8, BX
+	CMPQ       BX, R14
+	JCS        prefetch8
+
+skip7:
+	MOVQ        (R8), R14
+	VMOVUPS     (R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     (R9)(R14*1), Y1
 	VPUNPCKLQDQ Y1, Y0, Y2
 	VMOVUPS     Y2, (R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 256(R12)
-	MOVQ        (R10), R14
-	VMOVUPS     32(R8)(R14*1), Y0
-	MOVQ        8(R10), R14
-	VMOVUPS     32(R8)(R14*1), Y1
+	MOVQ        (R8), R14
+	VMOVUPS     32(R9)(R14*1), Y0
+	MOVQ        8(R8), R14
+	VMOVUPS     32(R9)(R14*1), Y1
 	VPUNPCKLQDQ Y1, Y0, Y2
 	VMOVUPS     Y2, 32(R12)
 	VPUNPCKHQDQ Y1, Y0, Y0
 	VMOVUPS     Y0, 288(R12)
-	ADDQ        $+16, R10
+	ADDQ        $+16, R8
 	ADDQ        $+64, R12
 	DECQ        R13
-	JNZ         loop5
-	MOVQ        576(SP), R12
+	JNZ         loop6
+	MOVQ        592(SP), R12
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip7
-	MOVQ        $+2, DI
+	JNE         skip10
+	MOVQ        $+2, R8
 
-loop8:
+loop11:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       16(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       16(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       32(R11), R8
+	MOVQ       32(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       48(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       48(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop8
-	JMP        stored6
+	DECQ       R8
+	JNZ        loop11
+	JMP        stored9
 
-skip7:
-	MOVQ $+2, DI
+skip10:
+	MOVQ $+2, R8
 
-loop9:
+loop12:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       16(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       16(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       32(R11), R8
+	MOVQ       32(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVNTPS   Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       48(R11), R8
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       48(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVNTPS   Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVNTPS   Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop9
+	DECQ       R8
+	JNZ        loop12
 
-stored6:
-	ADDQ $+8, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+8, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 616(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 624(SP)
-	DECQ 632(SP)
-	JNZ  loop2
-	MOVQ 592(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 600(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 608(SP)
-	JNZ  loop1
+stored9:
+	ADDQ  $+8, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+8, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 624(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 632(SP)
+	DECQ  640(SP)
+	JNZ   loop3
+	MOVQ  600(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  608(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  616(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip13
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip13:
 	VZEROUPPER
 	RET
 
-// func lanes8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·lanes8AVX2(SB), $56-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ BX, (SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 24(SP)
+// func lanes8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·lanes8AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
-	MOVQ AX, 32(SP)
-	MOVQ CX, AX
-	MOVQ AX, 40(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 48(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+2, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+2, SI
-	XORL BX, BX
-
 block4:
-	MOVQ        40(SP), DI
-	IMUL3Q      $+8, AX, R8
-	ADDQ        DI, R8
-	MOVQ        32(SP), DI
-	IMUL3Q      $+8, BX, R9
-	ADDQ        DI, R9
-	MOVQ        (SP), DI
-	ADDQ        R8, DI
-	MOVQ        Args_Rows+0(DX), R10
-	LEAQ        (R10)(BX*8), R10
-	MOVQ        Args_Cols+0(DX), R11
-	LEAQ        (R11)(AX*8), R11
-	MOVQ        (R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), X0
-	MOVQ        8(R10), R10
-	PREFETCHT1  (DI)(R10*1)
-	VMOVUPS     (R8)(R10*1), X1
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+2, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+8, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+8, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ        (R8), R12
+	VMOVUPS     (R9)(R12*1), X0
+	MOVQ        8(R8), R8
+	VMOVUPS     (R9)(R8*1), X1
 	VPUNPCKLQDQ X1, X0, X2
-	MOVQ        (R11), DI
-	VMOVUPS     X2, (R9)(DI*1)
+	MOVQ        (R11), R8
+	VMOVUPS     X2, (R10)(R8*1)
 	VPUNPCKHQDQ X1, X0, X0
-	MOVQ        8(R11), DI
-	VMOVUPS     X0, (R9)(DI*1)
-	ADDQ        $+2, BX
-	CMPQ        BX, SI
-	JLE         block4
-	CMPQ        BX, Args_N+0(DX)
-	MOVQ        SI, BX
-	JLT         block4
+	MOVQ        8(R11), R8
+	VMOVUPS     X0, (R10)(R8*1)
+	ADDQ        $+2, SI
+	CMPQ        SI, DI
+	JLE         block5
+	CMPQ        SI, Args_N+0(DX)
+	MOVQ        DI, SI
+	JLT         block5
 	ADDQ        $+2, AX
 	CMPQ        AX, CX
-	JLE         block3
+	JLE         block4
 	CMPQ        AX, Args_M+0(DX)
 	MOVQ        CX, AX
-	JLT         block3
+	JLT         block4
 	MOVQ        Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ        AX, 32(SP)
-	MOVQ        Args_Inner+Loop_Src+0(DX), AX
 	ADDQ        AX, 40(SP)
-	DECQ        48(SP)
-	JNZ         loop2
-	MOVQ        8(SP), AX
+	MOVQ        Args_Inner+Loop_Src+0(DX), AX
+	ADDQ        AX, 48(SP)
+	DECQ        56(SP)
+	JNZ         loop3
+	MOVQ        16(SP), AX
 	ADDQ        Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ        16(SP), CX
+	MOVQ        24(SP), CX
 	ADDQ        Args_Outer+Loop_Src+0(DX), CX
-	DECQ        24(SP)
-	JNZ         loop1
+	DECQ        32(SP)
+	JNZ         loop2
+	TESTQ       BX, BX
+	JZ          skip8
+	MOVQ        feed+24(FP), AX
+	SUBQ        Feed_List+0(AX), BX
+	SHRQ        $0x03, BX
+	MOVQ        BX, Feed_At+0(AX)
+
+skip8:
 	VZEROUPPER
 	RET
 
-// func lines16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·lines16AVX2(SB), $384-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
-	MOVQ SI, 320(SP)
-	MOVQ BX, 328(SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 352(SP)
+// func lines16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·lines16AVX2(SB), $392-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 336(SP)
-	MOVQ CX, 344(SP)
-	MOVQ AX, 360(SP)
-	MOVQ CX, AX
-	MOVQ AX, 368(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 376(SP)
+skip1:
+	LEAQ 79(SP), SI
+	ANDQ $-64, SI
+	MOVQ SI, 336(SP)
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 360(SP)
 
 loop2:
+	MOVQ AX, 344(SP)
+	MOVQ CX, 352(SP)
+	MOVQ AX, 368(SP)
+	MOVQ CX, AX
+	MOVQ AX, 376(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 384(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+4, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+4, SI
-	XORL BX, BX
-
 block4:
-	MOVQ   368(SP), DI
-	IMUL3Q $+16, AX, R8
-	ADDQ   DI, R8
-	MOVQ   360(SP), DI
-	IMUL3Q $+16, BX, R9
-	ADDQ   DI, R9
-	MOVQ   328(SP), DI
-	ADDQ   R8, DI
-	MOVQ   Args_Rows+0(DX), R10
-	LEAQ   (R10)(BX*8), R10
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+4, DI
+	XORL SI, SI
+
+block5:
+	MOVQ   376(SP), R8
+	IMUL3Q $+16, AX, R9
+	ADDQ   R8, R9
+	MOVQ   368(SP), R8
+	IMUL3Q $+16, SI, R10
+	ADDQ   R8, R10
+	MOVQ   Args_Rows+0(DX), R8
+	LEAQ   (R8)(SI*8), R8
 	MOVQ   Args_Cols+0(DX), R11
 	LEAQ   (R11)(AX*8), R11
-	MOVQ   320(SP), R12
+	MOVQ   336(SP), R12
 	MOVQ   $+4, R13
 
-loop5:
-	MOVQ       (R10), R14
-	PREFETCHT1 (DI)(R14*1)
-	VMOVUPS    (R8)(R14*1), Y0
-	VMOVUPS    Y0, (R12)
-	MOVQ       (R10), R14
-	VMOVUPS    32(R8)(R14*1), Y0
-	VMOVUPS    Y0, 32(R12)
-	ADDQ       $+8, R10
-	ADDQ       $+64, R12
-	DECQ       R13
-	JNZ        loop5
-	MOVQ       320(SP), R12
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip7
-	MOVQ       $+1, DI
+loop6:
+	CMPQ    BX, (SP)
+	JCC     skip7
+	MOVQ    8(SP), R14
+	LEAQ    (BX)(R14*8), R14
+	CMPQ    R14, (SP)
+	CMOVQHI (SP), R14
 
-loop8:
-	VMOVUPS    (R12), Y0
-	VMOVUPS    64(R12), Y1
-	VMOVUPS    128(R12), Y2
-	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
-	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
-	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       8(R11), R8
-	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
-	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
-	VMOVUPS    32(R12), Y0
-	VMOVUPS    96(R12), Y1
-	VMOVUPS    160(R12), Y2
-	VMOVUPS    224(R12), Y3
-	MOVQ       16(R11), R8
-	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVUPS    Y4, (R9)(R8*1)
-	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVUPS    Y4, 32(R9)(R8*1)
-	MOVQ       24(R11), R8
-	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVUPS    Y0, (R9)(R8*1)
-	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVUPS    Y0, 32(R9)(R8*1)
-	ADDQ       $+8, R11
-	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop8
-	JMP        stored6
+prefetch8:
+	MOVQ       (BX), R15
+	PREFETCHT1 (R15)
+	ADDQ       $+8, BX
+	CMPQ       BX, R14
+	JCS        prefetch8
 
 skip7:
-	MOVQ $+1, DI
+	MOVQ    (R8), R14
+	VMOVUPS (R9)(R14*1), Y0
+	VMOVUPS Y0, (R12)
+	MOVQ    (R8), R14
+	VMOVUPS 32(R9)(R14*1), Y0
+	VMOVUPS Y0, 32(R12)
+	ADDQ    $+8, R8
+	ADDQ    $+64, R12
+	DECQ    R13
+	JNZ     loop6
+	MOVQ    336(SP), R12
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip10
+	MOVQ    $+1, R8
 
-loop9:
+loop11:
 	VMOVUPS    (R12), Y0
 	VMOVUPS    64(R12), Y1
 	VMOVUPS    128(R12), Y2
 	VMOVUPS    192(R12), Y3
-	MOVQ       (R11), R8
+	MOVQ       (R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       8(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       8(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	VMOVUPS    32(R12), Y0
 	VMOVUPS    96(R12), Y1
 	VMOVUPS    160(R12), Y2
 	VMOVUPS    224(R12), Y3
-	MOVQ       16(R11), R8
+	MOVQ       16(R11), R9
 	VPERM2I128 $0x20, Y1, Y0, Y4
-	VMOVNTPS   Y4, (R9)(R8*1)
+	VMOVUPS    Y4, (R10)(R9*1)
 	VPERM2I128 $0x20, Y3, Y2, Y4
-	VMOVNTPS   Y4, 32(R9)(R8*1)
-	MOVQ       24(R11), R8
+	VMOVUPS    Y4, 32(R10)(R9*1)
+	MOVQ       24(R11), R9
 	VPERM2I128 $0x31, Y1, Y0, Y0
-	VMOVNTPS   Y0, (R9)(R8*1)
+	VMOVUPS    Y0, (R10)(R9*1)
 	VPERM2I128 $0x31, Y3, Y2, Y0
-	VMOVNTPS   Y0, 32(R9)(R8*1)
+	VMOVUPS    Y0, 32(R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop9
+	DECQ       R8
+	JNZ        loop11
+	JMP        stored9
 
-stored6:
-	ADDQ $+4, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+4, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 360(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 368(SP)
-	DECQ 376(SP)
-	JNZ  loop2
-	MOVQ 336(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 344(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 352(SP)
-	JNZ  loop1
+skip10:
+	MOVQ $+1, R8
+
+loop12:
+	VMOVUPS    (R12), Y0
+	VMOVUPS    64(R12), Y1
+	VMOVUPS    128(R12), Y2
+	VMOVUPS    192(R12), Y3
+	MOVQ       (R11), R9
+	VPERM2I128 $0x20, Y1, Y0, Y4
+	VMOVNTPS   Y4, (R10)(R9*1)
+	VPERM2I128 $0x20, Y3, Y2, Y4
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       8(R11), R9
+	VPERM2I128 $0x31, Y1, Y0, Y0
+	VMOVNTPS   Y0, (R10)(R9*1)
+	VPERM2I128 $0x31, Y3, Y2, Y0
+	VMOVNTPS   Y0, 32(R10)(R9*1)
+	VMOVUPS    32(R12), Y0
+	VMOVUPS    96(R12), Y1
+	VMOVUPS    160(R12), Y2
+	VMOVUPS    224(R12), Y3
+	MOVQ       16(R11), R9
+	VPERM2I128 $0x20, Y1, Y0, Y4
+	VMOVNTPS   Y4, (R10)(R9*1)
+	VPERM2I128 $0x20, Y3, Y2, Y4
+	VMOVNTPS   Y4, 32(R10)(R9*1)
+	MOVQ       24(R11), R9
+	VPERM2I128 $0x31, Y1, Y0, Y0
+	VMOVNTPS   Y0, (R10)(R9*1)
+	VPERM2I128 $0x31, Y3, Y2, Y0
+	VMOVNTPS   Y0, 32(R10)(R9*1)
+	ADDQ       $+8, R11
+	ADDQ       $+256, R12
+	DECQ       R8
+	JNZ        loop12
+
+stored9:
+	ADDQ  $+4, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+4, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 368(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 376(SP)
+	DECQ  384(SP)
+	JNZ   loop3
+	MOVQ  344(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  352(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  360(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip13
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip13:
 	VZEROUPPER
 	RET
 
-// func shuffleAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·shuffleAVX2(SB), $32-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func shuffleAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·shuffleAVX2(SB), $48-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Inner+Loop_Dst+0(DX), SI
 	MOVQ Args_Inner+Loop_Src+0(DX), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 24(SP)
+	MOVQ R8, 40(SP)
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
+loop2:
+	MOVQ AX, 24(SP)
+	MOVQ CX, 32(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
-	MOVQ R8, (SP)
+	MOVQ R8, 16(SP)
 
-cells2:
-	CMPQ   (SP), $+4
-	JLT    skip3
+cells3:
+	CMPQ   16(SP), $+4
+	JLT    skip4
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   Args_Terms+0(DX), R8
 	MOVQ   Args_N+0(DX), R9
 
-loop4:
+loop5:
 	MOVQ           Term_Src+0(R8), R10
 	ADDQ           CX, R10
 	LEAQ           (R10)(DI*2), R11
@@ -2884,18 +3686,23 @@ loop4:
 	VINSERTI128    $0x01, (R11)(DI*1), Y3, Y3
 	VPSHUFB        Y2, Y3, Y2
 	VORPS          Y2, Y1, Y1
-	TESTQ          BX, BX
-	JZ             skip5
-	ADDQ           BX, R10
-	LEAQ           (R10)(DI*2), R11
-	PREFETCHT1     (R10)
-	PREFETCHT1     (R10)(DI*1)
-	PREFETCHT1     (R10)(DI*2)
-	PREFETCHT1     (R11)(DI*1)
+	CMPQ           BX, (SP)
+	JCC            skip6
+	MOVQ           8(SP), R10
+	LEAQ           (BX)(R10*8), R10
+	CMPQ           R10, (SP)
+	CMOVQHI        (SP), R10
 
-skip5:
+prefetch7:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch7
+
+skip6:
 	CMPQ         Term_Store+0(R8), $+0
-	JEQ          skip6
+	JEQ          skip8
 	MOVQ         Term_Dst+0(R8), R10
 	ADDQ         AX, R10
 	LEAQ         (R10)(SI*2), R11
@@ -2906,237 +3713,413 @@ skip5:
 	VXORPS       Y0, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 
-skip6:
+skip8:
 	ADDQ $+128, R8
 	DECQ R9
-	JNZ  loop4
+	JNZ  loop5
 	LEAQ (AX)(SI*4), AX
 	LEAQ (CX)(DI*4), CX
-	SUBQ $+4, (SP)
-	JMP  cells2
+	SUBQ $+4, 16(SP)
+	JMP  cells3
 
-skip3:
-cells7:
-	CMPQ   (SP), $+1
-	JLT    skip8
+skip4:
+cells9:
+	CMPQ   16(SP), $+1
+	JLT    skip10
 	VXORPS Y0, Y0, Y0
 	MOVQ   Args_Terms+0(DX), R8
 	MOVQ   Args_N+0(DX), R9
 
-loop9:
+loop11:
 	MOVQ           Term_Src+0(R8), R10
 	ADDQ           CX, R10
 	VBROADCASTI128 Term_Index+0(R8), Y1
 	VBROADCASTI128 (R10), Y2
 	VPSHUFB        Y1, Y2, Y1
 	VORPS          Y1, Y0, Y0
-	TESTQ          BX, BX
-	JZ             skip10
-	ADDQ           BX, R10
-	PREFETCHT1     (R10)
+	CMPQ           BX, (SP)
+	JCC            skip12
+	MOVQ           8(SP), R10
+	LEAQ           (BX)(R10*8), R10
+	CMPQ           R10, (SP)
+	CMOVQHI        (SP), R10
 
-skip10:
+prefetch13:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch13
+
+skip12:
 	CMPQ    Term_Store+0(R8), $+0
-	JEQ     skip11
+	JEQ     skip14
 	MOVQ    Term_Dst+0(R8), R10
 	ADDQ    AX, R10
 	VMOVUPS X0, (R10)
 	VXORPS  Y0, Y0, Y0
 
-skip11:
+skip14:
 	ADDQ $+128, R8
 	DECQ R9
-	JNZ  loop9
+	JNZ  loop11
 	LEAQ (AX)(SI*1), AX
 	LEAQ (CX)(DI*1), CX
-	SUBQ $+1, (SP)
-	JMP  cells7
+	SUBQ $+1, 16(SP)
+	JMP  cells9
 
-skip8:
-	MOVQ 8(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 16(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 24(SP)
-	JNZ  loop1
+skip10:
+	MOVQ  24(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  32(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  40(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip15
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip15:
 	VZEROUPPER
 	RET
 
-// func castF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, F16C, MMX+
-TEXT ·castF16ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, F16C, MMX+
+TEXT ·castF16ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VCVTPH2PS  (CX)(R8*2), Y0
-	VCVTPH2PS  16(CX)(R8*2), Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTPH2PS (CX)(DI*2), Y0
+	VCVTPH2PS 16(CX)(DI*2), Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTPH2PS (CX)(DI*2), Y0
+	VCVTPH2PS 16(CX)(DI*2), Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, F16C, MMX+
-TEXT ·castF32ToF16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF32ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, F16C, MMX+
+TEXT ·castF32ToF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*4)
-	VMOVUPS     (CX)(R8*4), Y0
-	VMOVUPS     32(CX)(R8*4), Y1
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS     (CX)(DI*4), Y0
+	VMOVUPS     32(CX)(DI*4), Y1
 	VCVTPS2PH   $0x00, Y0, X2
 	VCVTPS2PH   $0x00, Y1, X0
 	VINSERTF128 $0x01, X0, Y2, Y0
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y0, (AX)(R8*2)
-	JMP         stored4
+	VMOVUPS     Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+skip8:
+batch10:
+	VMOVUPS     (CX)(DI*4), Y0
+	VMOVUPS     32(CX)(DI*4), Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVNTPS    Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castBF16ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castBF16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castBF16ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Y0
-	VPMOVZXWD  16(CX)(R8*2), Y1
-	VPSLLD     $0x10, Y0, Y0
-	VPSLLD     $0x10, Y1, Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWD (CX)(DI*2), Y0
+	VPMOVZXWD 16(CX)(DI*2), Y1
+	VPSLLD    $0x10, Y0, Y0
+	VPSLLD    $0x10, Y1, Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWD (CX)(DI*2), Y0
+	VPMOVZXWD 16(CX)(DI*2), Y1
+	VPSLLD    $0x10, Y0, Y0
+	VPSLLD    $0x10, Y1, Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToBF16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToBF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3147,74 +4130,137 @@ TEXT ·castF32ToBF16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Y3
-	VMOVUPS    32(CX)(R8*4), Y4
-	VPSRLD     $0x10, Y3, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y3, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y3, Y3, Y3
-	VBLENDVPS  Y3, Y2, Y5, Y3
-	VPSRLD     $0x10, Y4, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y4, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y4, Y4, Y4
-	VBLENDVPS  Y4, Y2, Y5, Y4
-	VPACKUSDW  Y4, Y3, Y3
-	VPERMQ     $0xd8, Y3, Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y3, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS   (CX)(DI*4), Y3
+	VMOVUPS   32(CX)(DI*4), Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVUPS   Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VMOVUPS   (CX)(DI*4), Y3
+	VMOVUPS   32(CX)(DI*4), Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVNTPS  Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF8E4M3ToF32AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF8E4M3ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0xbf80bf80bf80bf80, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3228,22 +4274,42 @@ TEXT ·castF8E4M3ToF32AVX2(SB), $24-48
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Y3
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*1)
-	VPMOVSXBW    (CX)(R8*1), Y4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(DI*1), Y4
 	VPSLLW       $0x07, Y4, Y4
 	VANDPS       Y0, Y4, Y4
 	VPADDW       Y1, Y4, Y5
@@ -3254,43 +4320,79 @@ block3:
 	VCVTPH2PS    X5, Y5
 	VMULPS       Y3, Y4, Y4
 	VMULPS       Y3, Y5, Y5
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y4, (AX)(R8*4)
-	VMOVUPS      Y5, 32(AX)(R8*4)
-	JMP          stored4
+	VMOVUPS      Y4, (AX)(DI*4)
+	VMOVUPS      Y5, 32(AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Y4, (AX)(R8*4)
-	VMOVNTPS Y5, 32(AX)(R8*4)
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(DI*1), Y4
+	VPSLLW       $0x07, Y4, Y4
+	VANDPS       Y0, Y4, Y4
+	VPADDW       Y1, Y4, Y5
+	VANDPS       Y2, Y5, Y5
+	VORPS        Y5, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       Y3, Y4, Y4
+	VMULPS       Y3, Y5, Y5
+	VMOVNTPS     Y4, (AX)(DI*4)
+	VMOVNTPS     Y5, 32(AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToF8E4M3AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToF8E4M3AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3316,23 +4418,43 @@ TEXT ·castF32ToF8E4M3AVX2(SB), $24-48
 	VMOVQ        SI, X7
 	VPBROADCASTQ X7, Y7
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y8
-	VMOVUPS      32(CX)(R8*4), Y9
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*4), Y8
+	VMOVUPS      32(CX)(DI*4), Y9
 	VANDPS       Y0, Y8, Y10
 	VMINPS       Y10, Y5, Y10
 	VPMINUD      Y6, Y10, Y10
@@ -3363,99 +4485,206 @@ block3:
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X9
 	VPACKUSWB    X9, X8, X9
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X9, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X9, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*4), Y8
+	VMOVUPS      32(CX)(DI*4), Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E5M2ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF8E5M2ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF8E5M2ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF8E5M2ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*1)
-	VPMOVZXBW    (CX)(R8*1), Y0
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBW    (CX)(DI*1), Y0
 	VPSLLW       $0x08, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VCVTPH2PS    X0, Y0
 	VCVTPH2PS    X1, Y1
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y0, (AX)(R8*4)
-	VMOVUPS      Y1, 32(AX)(R8*4)
-	JMP          stored4
+	VMOVUPS      Y0, (AX)(DI*4)
+	VMOVUPS      Y1, 32(AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+skip8:
+batch10:
+	VPMOVZXBW    (CX)(DI*1), Y0
+	VPSLLW       $0x08, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VCVTPH2PS    X0, Y0
+	VCVTPH2PS    X1, Y1
+	VMOVNTPS     Y0, (AX)(DI*4)
+	VMOVNTPS     Y1, 32(AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToF8E5M2AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToF8E5M2AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3481,23 +4710,43 @@ TEXT ·castF32ToF8E5M2AVX2(SB), $24-48
 	VMOVQ        SI, X7
 	VPBROADCASTQ X7, Y7
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y8
-	VMOVUPS      32(CX)(R8*4), Y9
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*4), Y8
+	VMOVUPS      32(CX)(DI*4), Y9
 	VANDPS       Y0, Y8, Y10
 	VMINPS       Y10, Y5, Y10
 	VPMINUD      Y6, Y10, Y10
@@ -3528,98 +4777,204 @@ block3:
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X9
 	VPACKUSWB    X9, X8, X9
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X9, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X9, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*4), Y8
+	VMOVUPS      32(CX)(DI*4), Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x15, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x15, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI16ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI16ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVSXWD  (CX)(R8*2), Y0
-	VPMOVSXWD  16(CX)(R8*2), Y1
-	VCVTDQ2PS  Y0, Y0
-	VCVTDQ2PS  Y1, Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXWD (CX)(DI*2), Y0
+	VPMOVSXWD 16(CX)(DI*2), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXWD (CX)(DI*2), Y0
+	VPMOVSXWD 16(CX)(DI*2), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToI16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToI16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3630,23 +4985,43 @@ TEXT ·castF32ToI16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Y3
-	VMOVUPS    32(CX)(R8*4), Y4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Y3
+	VMOVUPS    32(CX)(DI*4), Y4
 	VCMPPS     $0x03, Y3, Y3, Y5
 	VBLENDVPS  Y5, Y0, Y3, Y3
 	VMAXPS     Y1, Y3, Y3
@@ -3659,98 +5034,186 @@ block3:
 	VCVTTPS2DQ Y4, Y4
 	VPACKSSDW  Y4, Y3, Y3
 	VPERMQ     $0xd8, Y3, Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y3, (AX)(R8*2)
-	JMP        stored4
+	VMOVUPS    Y3, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Y3
+	VMOVUPS    32(CX)(DI*4), Y4
+	VCMPPS     $0x03, Y3, Y3, Y5
+	VBLENDVPS  Y5, Y0, Y3, Y3
+	VMAXPS     Y1, Y3, Y3
+	VMINPS     Y2, Y3, Y3
+	VCVTTPS2DQ Y3, Y3
+	VCMPPS     $0x03, Y4, Y4, Y5
+	VBLENDVPS  Y5, Y0, Y4, Y4
+	VMAXPS     Y1, Y4, Y4
+	VMINPS     Y2, Y4, Y4
+	VCVTTPS2DQ Y4, Y4
+	VPACKSSDW  Y4, Y3, Y3
+	VPERMQ     $0xd8, Y3, Y3
+	VMOVNTPS   Y3, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU16ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU16ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU16ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Y0
-	VPMOVZXWD  16(CX)(R8*2), Y1
-	VCVTDQ2PS  Y0, Y0
-	VCVTDQ2PS  Y1, Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWD (CX)(DI*2), Y0
+	VPMOVZXWD 16(CX)(DI*2), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWD (CX)(DI*2), Y0
+	VPMOVZXWD 16(CX)(DI*2), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToU16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToU16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3761,23 +5224,43 @@ TEXT ·castF32ToU16AVX2(SB), $24-48
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Y1
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Y2
-	VMOVUPS    32(CX)(R8*4), Y3
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Y2
+	VMOVUPS    32(CX)(DI*4), Y3
 	VMAXPS     Y0, Y2, Y2
 	VMINPS     Y1, Y2, Y2
 	VCVTTPS2DQ Y2, Y2
@@ -3786,98 +5269,182 @@ block3:
 	VCVTTPS2DQ Y3, Y3
 	VPACKUSDW  Y3, Y2, Y2
 	VPERMQ     $0xd8, Y2, Y2
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y2, (AX)(R8*2)
-	JMP        stored4
+	VMOVUPS    Y2, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS Y2, (AX)(R8*2)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Y2
+	VMOVUPS    32(CX)(DI*4), Y3
+	VMAXPS     Y0, Y2, Y2
+	VMINPS     Y1, Y2, Y2
+	VCVTTPS2DQ Y2, Y2
+	VMAXPS     Y0, Y3, Y3
+	VMINPS     Y1, Y3, Y3
+	VCVTTPS2DQ Y3, Y3
+	VPACKUSDW  Y3, Y2, Y2
+	VPERMQ     $0xd8, Y2, Y2
+	VMOVNTPS   Y2, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI8ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI8ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBD  (CX)(R8*1), Y0
-	VPMOVSXBD  8(CX)(R8*1), Y1
-	VCVTDQ2PS  Y0, Y0
-	VCVTDQ2PS  Y1, Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(DI*1), Y0
+	VPMOVSXBD 8(CX)(DI*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(DI*1), Y0
+	VPMOVSXBD 8(CX)(DI*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToI8AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToI8AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3888,23 +5455,43 @@ TEXT ·castF32ToI8AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y3
-	VMOVUPS      32(CX)(R8*4), Y4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*4), Y3
+	VMOVUPS      32(CX)(DI*4), Y4
 	VCMPPS       $0x03, Y3, Y3, Y5
 	VBLENDVPS    Y5, Y0, Y3, Y3
 	VMAXPS       Y1, Y3, Y3
@@ -3919,98 +5506,188 @@ block3:
 	VPERMQ       $0xd8, Y3, Y3
 	VEXTRACTI128 $0x01, Y3, X4
 	VPACKSSWB    X4, X3, X4
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X4, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X4, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X4, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*4), Y3
+	VMOVUPS      32(CX)(DI*4), Y4
+	VCMPPS       $0x03, Y3, Y3, Y5
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMAXPS       Y1, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y5
+	VBLENDVPS    Y5, Y0, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y2, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVNTPS     X4, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU8ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU8ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Y0
-	VPMOVZXBD  8(CX)(R8*1), Y1
-	VCVTDQ2PS  Y0, Y0
-	VCVTDQ2PS  Y1, Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Y0
+	VPMOVZXBD 8(CX)(DI*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Y0
+	VPMOVZXBD 8(CX)(DI*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToU8AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToU8AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4021,23 +5698,43 @@ TEXT ·castF32ToU8AVX2(SB), $24-48
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Y1
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y2
-	VMOVUPS      32(CX)(R8*4), Y3
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*4), Y2
+	VMOVUPS      32(CX)(DI*4), Y3
 	VMAXPS       Y0, Y2, Y2
 	VMINPS       Y1, Y2, Y2
 	VCVTTPS2DQ   Y2, Y2
@@ -4048,103 +5745,191 @@ block3:
 	VPERMQ       $0xd8, Y2, Y2
 	VEXTRACTI128 $0x01, Y2, X3
 	VPACKUSWB    X3, X2, X3
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X3, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X3, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X3, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*4), Y2
+	VMOVUPS      32(CX)(DI*4), Y3
+	VMAXPS       Y0, Y2, Y2
+	VMINPS       Y1, Y2, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMAXPS       Y0, Y3, Y3
+	VMINPS       Y1, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVNTPS     X3, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBoolToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castBoolToF32AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castBoolToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castBoolToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Y1
-	VPMOVZXBD  8(CX)(R8*1), Y2
-	VPMINUD    Y0, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VPMINUD    Y0, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y1, (AX)(R8*4)
-	VMOVUPS    Y2, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y1, (AX)(R8*4)
-	VMOVNTPS Y2, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Y1
+	VPMOVZXBD 8(CX)(DI*1), Y2
+	VPMINUD   Y0, Y1, Y1
+	VCVTDQ2PS Y1, Y1
+	VPMINUD   Y0, Y2, Y2
+	VCVTDQ2PS Y2, Y2
+	VMOVUPS   Y1, (AX)(DI*4)
+	VMOVUPS   Y2, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Y1
+	VPMOVZXBD 8(CX)(DI*1), Y2
+	VPMINUD   Y0, Y1, Y1
+	VCVTDQ2PS Y1, Y1
+	VPMINUD   Y0, Y2, Y2
+	VCVTDQ2PS Y2, Y2
+	VMOVNTPS  Y1, (AX)(DI*4)
+	VMOVNTPS  Y2, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToBoolAVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToBoolAVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4152,23 +5937,43 @@ TEXT ·castF32ToBoolAVX2(SB), $24-48
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Y1
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y2
-	VMOVUPS      32(CX)(R8*4), Y3
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*4), Y2
+	VMOVUPS      32(CX)(DI*4), Y3
 	VCMPPS       $0x04, Y0, Y2, Y2
 	VBLENDVPS    Y2, Y1, Y0, Y2
 	VCMPPS       $0x04, Y0, Y3, Y3
@@ -4177,96 +5982,178 @@ block3:
 	VPERMQ       $0xd8, Y2, Y2
 	VEXTRACTI128 $0x01, Y2, X3
 	VPACKUSWB    X3, X2, X3
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X3, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X3, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X3, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*4), Y2
+	VMOVUPS      32(CX)(DI*4), Y3
+	VCMPPS       $0x04, Y0, Y2, Y2
+	VBLENDVPS    Y2, Y1, Y0, Y2
+	VCMPPS       $0x04, Y0, Y3, Y3
+	VBLENDVPS    Y3, Y1, Y0, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVNTPS     X3, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·castI32ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·castI32ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTDQ2PS  (CX)(R8*4), Y0
-	VCVTDQ2PS  32(CX)(R8*4), Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTDQ2PS (CX)(DI*4), Y0
+	VCVTDQ2PS 32(CX)(DI*4), Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTDQ2PS (CX)(DI*4), Y0
+	VCVTDQ2PS 32(CX)(DI*4), Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF32ToI32AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF32ToI32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4277,23 +6164,43 @@ TEXT ·castF32ToI32AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Y3
-	VMOVUPS    32(CX)(R8*4), Y4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Y3
+	VMOVUPS    32(CX)(DI*4), Y4
 	VCVTTPS2DQ Y3, Y5
 	VCMPPS     $0x1d, Y1, Y3, Y6
 	VBLENDVPS  Y6, Y2, Y5, Y5
@@ -4304,103 +6211,190 @@ block3:
 	VBLENDVPS  Y6, Y2, Y5, Y5
 	VCMPPS     $0x03, Y4, Y4, Y4
 	VBLENDVPS  Y4, Y0, Y5, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y3, (AX)(R8*4)
-	VMOVUPS    Y4, 32(AX)(R8*4)
-	JMP        stored4
+	VMOVUPS    Y3, (AX)(DI*4)
+	VMOVUPS    Y4, 32(AX)(DI*4)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS Y3, (AX)(R8*4)
-	VMOVNTPS Y4, 32(AX)(R8*4)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Y3
+	VMOVUPS    32(CX)(DI*4), Y4
+	VCVTTPS2DQ Y3, Y5
+	VCMPPS     $0x1d, Y1, Y3, Y6
+	VBLENDVPS  Y6, Y2, Y5, Y5
+	VCMPPS     $0x03, Y3, Y3, Y3
+	VBLENDVPS  Y3, Y0, Y5, Y3
+	VCVTTPS2DQ Y4, Y5
+	VCMPPS     $0x1d, Y1, Y4, Y6
+	VBLENDVPS  Y6, Y2, Y5, Y5
+	VCMPPS     $0x03, Y4, Y4, Y4
+	VBLENDVPS  Y4, Y0, Y5, Y4
+	VMOVNTPS   Y3, (AX)(DI*4)
+	VMOVNTPS   Y4, 32(AX)(DI*4)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·castF64ToF32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF64ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·castF64ToF32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*8)
-	PREFETCHT1  64(DI)(R8*8)
-	VCVTPD2PSY  (CX)(R8*8), X0
-	VCVTPD2PSY  32(CX)(R8*8), X1
-	VCVTPD2PSY  64(CX)(R8*8), X2
-	VCVTPD2PSY  96(CX)(R8*8), X3
-	VINSERTF128 $0x01, X1, Y0, Y1
-	VINSERTF128 $0x01, X3, Y2, Y3
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y1, (AX)(R8*4)
-	VMOVUPS     Y3, 32(AX)(R8*4)
-	JMP         stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y1, (AX)(R8*4)
-	VMOVNTPS Y3, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTPD2PSY  (CX)(DI*8), X0
+	VCVTPD2PSY  32(CX)(DI*8), X1
+	VCVTPD2PSY  64(CX)(DI*8), X2
+	VCVTPD2PSY  96(CX)(DI*8), X3
+	VINSERTF128 $0x01, X1, Y0, Y1
+	VINSERTF128 $0x01, X3, Y2, Y3
+	VMOVUPS     Y1, (AX)(DI*4)
+	VMOVUPS     Y3, 32(AX)(DI*4)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
+
+skip8:
+batch10:
+	VCVTPD2PSY  (CX)(DI*8), X0
+	VCVTPD2PSY  32(CX)(DI*8), X1
+	VCVTPD2PSY  64(CX)(DI*8), X2
+	VCVTPD2PSY  96(CX)(DI*8), X3
+	VINSERTF128 $0x01, X1, Y0, Y1
+	VINSERTF128 $0x01, X3, Y2, Y3
+	VMOVNTPS    Y1, (AX)(DI*4)
+	VMOVNTPS    Y3, 32(AX)(DI*4)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF16ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF16ToBF16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF16ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF16ToBF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4411,74 +6405,137 @@ TEXT ·castF16ToBF16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VCVTPH2PS  (CX)(R8*2), Y3
-	VCVTPH2PS  16(CX)(R8*2), Y4
-	VPSRLD     $0x10, Y3, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y3, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y3, Y3, Y3
-	VBLENDVPS  Y3, Y2, Y5, Y3
-	VPSRLD     $0x10, Y4, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y4, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y4, Y4, Y4
-	VBLENDVPS  Y4, Y2, Y5, Y4
-	VPACKUSDW  Y4, Y3, Y3
-	VPERMQ     $0xd8, Y3, Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y3, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTPH2PS (CX)(DI*2), Y3
+	VCVTPH2PS 16(CX)(DI*2), Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVUPS   Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTPH2PS (CX)(DI*2), Y3
+	VCVTPH2PS 16(CX)(DI*2), Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVNTPS  Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF16ToF8E4M3AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF16ToF8E4M3AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4504,23 +6561,43 @@ TEXT ·castF16ToF8E4M3AVX2(SB), $24-48
 	VMOVQ        SI, X7
 	VPBROADCASTQ X7, Y7
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*2)
-	VCVTPH2PS    (CX)(R8*2), Y8
-	VCVTPH2PS    16(CX)(R8*2), Y9
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(DI*2), Y8
+	VCVTPH2PS    16(CX)(DI*2), Y9
 	VANDPS       Y0, Y8, Y10
 	VMINPS       Y10, Y5, Y10
 	VPMINUD      Y6, Y10, Y10
@@ -4551,41 +6628,98 @@ block3:
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X9
 	VPACKUSWB    X9, X8, X9
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X9, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X9, (AX)(R8*1)
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(DI*2), Y8
+	VCVTPH2PS    16(CX)(DI*2), Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF16ToF8E5M2AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF16ToF8E5M2AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4611,23 +6745,43 @@ TEXT ·castF16ToF8E5M2AVX2(SB), $24-48
 	VMOVQ        SI, X7
 	VPBROADCASTQ X7, Y7
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*2)
-	VCVTPH2PS    (CX)(R8*2), Y8
-	VCVTPH2PS    16(CX)(R8*2), Y9
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(DI*2), Y8
+	VCVTPH2PS    16(CX)(DI*2), Y9
 	VANDPS       Y0, Y8, Y10
 	VMINPS       Y10, Y5, Y10
 	VPMINUD      Y6, Y10, Y10
@@ -4658,99 +6812,208 @@ block3:
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X9
 	VPACKUSWB    X9, X8, X9
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X9, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X9, (AX)(R8*1)
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(DI*2), Y8
+	VCVTPH2PS    16(CX)(DI*2), Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x15, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x15, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castBF16ToF16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castBF16ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castBF16ToF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*2)
-	VPMOVZXWD   (CX)(R8*2), Y0
-	VPMOVZXWD   16(CX)(R8*2), Y1
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD   (CX)(DI*2), Y0
+	VPMOVZXWD   16(CX)(DI*2), Y1
 	VPSLLD      $0x10, Y0, Y0
 	VPSLLD      $0x10, Y1, Y1
 	VCVTPS2PH   $0x00, Y0, X2
 	VCVTPS2PH   $0x00, Y1, X0
 	VINSERTF128 $0x01, X0, Y2, Y0
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y0, (AX)(R8*2)
-	JMP         stored4
+	VMOVUPS     Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+skip8:
+batch10:
+	VPMOVZXWD   (CX)(DI*2), Y0
+	VPMOVZXWD   16(CX)(DI*2), Y1
+	VPSLLD      $0x10, Y0, Y0
+	VPSLLD      $0x10, Y1, Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVNTPS    Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castBF16ToF8E4M3AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castBF16ToF8E4M3AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4776,23 +7039,43 @@ TEXT ·castBF16ToF8E4M3AVX2(SB), $24-48
 	VMOVQ        SI, X7
 	VPBROADCASTQ X7, Y7
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*2)
-	VPMOVZXWD    (CX)(R8*2), Y8
-	VPMOVZXWD    16(CX)(R8*2), Y9
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(DI*2), Y8
+	VPMOVZXWD    16(CX)(DI*2), Y9
 	VPSLLD       $0x10, Y8, Y8
 	VPSLLD       $0x10, Y9, Y9
 	VANDPS       Y0, Y8, Y10
@@ -4825,41 +7108,100 @@ block3:
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X9
 	VPACKUSWB    X9, X8, X9
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X9, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X9, (AX)(R8*1)
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(DI*2), Y8
+	VPMOVZXWD    16(CX)(DI*2), Y9
+	VPSLLD       $0x10, Y8, Y8
+	VPSLLD       $0x10, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castBF16ToF8E5M2AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castBF16ToF8E5M2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castBF16ToF8E5M2AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4885,23 +7227,43 @@ TEXT ·castBF16ToF8E5M2AVX2(SB), $24-48
 	VMOVQ        SI, X7
 	VPBROADCASTQ X7, Y7
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*2)
-	VPMOVZXWD    (CX)(R8*2), Y8
-	VPMOVZXWD    16(CX)(R8*2), Y9
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(DI*2), Y8
+	VPMOVZXWD    16(CX)(DI*2), Y9
 	VPSLLD       $0x10, Y8, Y8
 	VPSLLD       $0x10, Y9, Y9
 	VANDPS       Y0, Y8, Y10
@@ -4934,41 +7296,100 @@ block3:
 	VPERMQ       $0xd8, Y8, Y8
 	VEXTRACTI128 $0x01, Y8, X9
 	VPACKUSWB    X9, X8, X9
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X9, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X9, (AX)(R8*1)
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(DI*2), Y8
+	VPMOVZXWD    16(CX)(DI*2), Y9
+	VPSLLD       $0x10, Y8, Y8
+	VPSLLD       $0x10, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x15, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x15, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF8E4M3ToF16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF8E4M3ToF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0xbf80bf80bf80bf80, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -4982,22 +7403,42 @@ TEXT ·castF8E4M3ToF16AVX2(SB), $24-48
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Y3
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*1)
-	VPMOVSXBW    (CX)(R8*1), Y4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(DI*1), Y4
 	VPSLLW       $0x07, Y4, Y4
 	VANDPS       Y0, Y4, Y4
 	VPADDW       Y1, Y4, Y6
@@ -5011,41 +7452,80 @@ block3:
 	VCVTPS2PH    $0x00, Y4, X5
 	VCVTPS2PH    $0x00, Y6, X4
 	VINSERTF128  $0x01, X4, Y5, Y4
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y4, (AX)(R8*2)
-	JMP          stored4
+	VMOVUPS      Y4, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(DI*1), Y4
+	VPSLLW       $0x07, Y4, Y4
+	VANDPS       Y0, Y4, Y4
+	VPADDW       Y1, Y4, Y6
+	VANDPS       Y2, Y6, Y6
+	VORPS        Y6, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y6
+	VMULPS       Y3, Y4, Y4
+	VMULPS       Y3, Y6, Y6
+	VCVTPS2PH    $0x00, Y4, X5
+	VCVTPS2PH    $0x00, Y6, X4
+	VINSERTF128  $0x01, X4, Y5, Y4
+	VMOVNTPS     Y4, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF8E4M3ToBF16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF8E4M3ToBF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0xbf80bf80bf80bf80, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5068,22 +7548,42 @@ TEXT ·castF8E4M3ToBF16AVX2(SB), $24-48
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Y6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*1)
-	VPMOVSXBW    (CX)(R8*1), Y7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(DI*1), Y7
 	VPSLLW       $0x07, Y7, Y7
 	VANDPS       Y0, Y7, Y7
 	VPADDW       Y1, Y7, Y8
@@ -5110,58 +7610,130 @@ block3:
 	VBLENDVPS    Y8, Y6, Y9, Y8
 	VPACKUSDW    Y8, Y7, Y7
 	VPERMQ       $0xd8, Y7, Y7
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y7, (AX)(R8*2)
-	JMP          stored4
+	VMOVUPS      Y7, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Y7, (AX)(R8*2)
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(DI*1), Y7
+	VPSLLW       $0x07, Y7, Y7
+	VANDPS       Y0, Y7, Y7
+	VPADDW       Y1, Y7, Y8
+	VANDPS       Y2, Y8, Y8
+	VORPS        Y8, Y7, Y7
+	VEXTRACTI128 $0x01, Y7, X8
+	VCVTPH2PS    X7, Y7
+	VCVTPH2PS    X8, Y8
+	VMULPS       Y3, Y7, Y7
+	VMULPS       Y3, Y8, Y8
+	VPSRLD       $0x10, Y7, Y9
+	VANDPS       Y4, Y9, Y9
+	VPADDD       Y5, Y7, Y10
+	VPADDD       Y9, Y10, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VCMPPS       $0x03, Y7, Y7, Y7
+	VBLENDVPS    Y7, Y6, Y9, Y7
+	VPSRLD       $0x10, Y8, Y9
+	VANDPS       Y4, Y9, Y9
+	VPADDD       Y5, Y8, Y10
+	VPADDD       Y9, Y10, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VCMPPS       $0x03, Y8, Y8, Y8
+	VBLENDVPS    Y8, Y6, Y9, Y8
+	VPACKUSDW    Y8, Y7, Y7
+	VPERMQ       $0xd8, Y7, Y7
+	VMOVNTPS     Y7, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E5M2ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF8E5M2ToF16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF8E5M2ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF8E5M2ToF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*1)
-	VPMOVZXBW    (CX)(R8*1), Y0
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBW    (CX)(DI*1), Y0
 	VPSLLW       $0x08, Y0, Y0
 	VEXTRACTI128 $0x01, Y0, X1
 	VCVTPH2PS    X0, Y0
@@ -5169,41 +7741,74 @@ block3:
 	VCVTPS2PH    $0x00, Y0, X1
 	VCVTPS2PH    $0x00, Y2, X0
 	VINSERTF128  $0x01, X0, Y1, Y0
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y0, (AX)(R8*2)
-	JMP          stored4
+	VMOVUPS      Y0, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+skip8:
+batch10:
+	VPMOVZXBW    (CX)(DI*1), Y0
+	VPSLLW       $0x08, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VCVTPH2PS    X0, Y0
+	VCVTPH2PS    X1, Y2
+	VCVTPS2PH    $0x00, Y0, X1
+	VCVTPS2PH    $0x00, Y2, X0
+	VINSERTF128  $0x01, X0, Y1, Y0
+	VMOVNTPS     Y0, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E5M2ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castF8E5M2ToBF16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E5M2ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castF8E5M2ToBF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5214,22 +7819,42 @@ TEXT ·castF8E5M2ToBF16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*1)
-	VPMOVZXBW    (CX)(R8*1), Y3
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBW    (CX)(DI*1), Y3
 	VPSLLW       $0x08, Y3, Y3
 	VEXTRACTI128 $0x01, Y3, X4
 	VCVTPH2PS    X3, Y3
@@ -5250,99 +7875,197 @@ block3:
 	VBLENDVPS    Y4, Y2, Y5, Y4
 	VPACKUSDW    Y4, Y3, Y3
 	VPERMQ       $0xd8, Y3, Y3
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y3, (AX)(R8*2)
-	JMP          stored4
+	VMOVUPS      Y3, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+skip8:
+batch10:
+	VPMOVZXBW    (CX)(DI*1), Y3
+	VPSLLW       $0x08, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VCVTPH2PS    X3, Y3
+	VCVTPH2PS    X4, Y4
+	VPSRLD       $0x10, Y3, Y5
+	VANDPS       Y0, Y5, Y5
+	VPADDD       Y1, Y3, Y6
+	VPADDD       Y5, Y6, Y5
+	VPSRLD       $0x10, Y5, Y5
+	VCMPPS       $0x03, Y3, Y3, Y3
+	VBLENDVPS    Y3, Y2, Y5, Y3
+	VPSRLD       $0x10, Y4, Y5
+	VANDPS       Y0, Y5, Y5
+	VPADDD       Y1, Y4, Y6
+	VPADDD       Y5, Y6, Y5
+	VPSRLD       $0x10, Y5, Y5
+	VCMPPS       $0x03, Y4, Y4, Y4
+	VBLENDVPS    Y4, Y2, Y5, Y4
+	VPACKUSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VMOVNTPS     Y3, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castU8ToF16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castU8ToF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*1)
-	VPMOVZXBD   (CX)(R8*1), Y0
-	VPMOVZXBD   8(CX)(R8*1), Y1
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD   (CX)(DI*1), Y0
+	VPMOVZXBD   8(CX)(DI*1), Y1
 	VCVTDQ2PS   Y0, Y0
 	VCVTDQ2PS   Y1, Y1
 	VCVTPS2PH   $0x00, Y0, X2
 	VCVTPS2PH   $0x00, Y1, X0
 	VINSERTF128 $0x01, X0, Y2, Y0
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y0, (AX)(R8*2)
-	JMP         stored4
+	VMOVUPS     Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+skip8:
+batch10:
+	VPMOVZXBD   (CX)(DI*1), Y0
+	VPMOVZXBD   8(CX)(DI*1), Y1
+	VCVTDQ2PS   Y0, Y0
+	VCVTDQ2PS   Y1, Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVNTPS    Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU8ToBF16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU8ToBF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5353,134 +8076,251 @@ TEXT ·castU8ToBF16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Y3
-	VPMOVZXBD  8(CX)(R8*1), Y4
-	VCVTDQ2PS  Y3, Y3
-	VCVTDQ2PS  Y4, Y4
-	VPSRLD     $0x10, Y3, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y3, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y3, Y3, Y3
-	VBLENDVPS  Y3, Y2, Y5, Y3
-	VPSRLD     $0x10, Y4, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y4, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y4, Y4, Y4
-	VBLENDVPS  Y4, Y2, Y5, Y4
-	VPACKUSDW  Y4, Y3, Y3
-	VPERMQ     $0xd8, Y3, Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y3, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Y3
+	VPMOVZXBD 8(CX)(DI*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVUPS   Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Y3
+	VPMOVZXBD 8(CX)(DI*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVNTPS  Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, F16C, MMX+
-TEXT ·castI8ToF16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·castI8ToF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*1)
-	VPMOVSXBD   (CX)(R8*1), Y0
-	VPMOVSXBD   8(CX)(R8*1), Y1
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD   (CX)(DI*1), Y0
+	VPMOVSXBD   8(CX)(DI*1), Y1
 	VCVTDQ2PS   Y0, Y0
 	VCVTDQ2PS   Y1, Y1
 	VCVTPS2PH   $0x00, Y0, X2
 	VCVTPS2PH   $0x00, Y1, X0
 	VINSERTF128 $0x01, X0, Y2, Y0
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y0, (AX)(R8*2)
-	JMP         stored4
+	VMOVUPS     Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+skip8:
+batch10:
+	VPMOVSXBD   (CX)(DI*1), Y0
+	VPMOVSXBD   8(CX)(DI*1), Y1
+	VCVTDQ2PS   Y0, Y0
+	VCVTDQ2PS   Y1, Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVNTPS    Y0, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI8ToBF16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI8ToBF16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5491,198 +8331,361 @@ TEXT ·castI8ToBF16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBD  (CX)(R8*1), Y3
-	VPMOVSXBD  8(CX)(R8*1), Y4
-	VCVTDQ2PS  Y3, Y3
-	VCVTDQ2PS  Y4, Y4
-	VPSRLD     $0x10, Y3, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y3, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y3, Y3, Y3
-	VBLENDVPS  Y3, Y2, Y5, Y3
-	VPSRLD     $0x10, Y4, Y5
-	VANDPS     Y0, Y5, Y5
-	VPADDD     Y1, Y4, Y6
-	VPADDD     Y5, Y6, Y5
-	VPSRLD     $0x10, Y5, Y5
-	VCMPPS     $0x03, Y4, Y4, Y4
-	VBLENDVPS  Y4, Y2, Y5, Y4
-	VPACKUSDW  Y4, Y3, Y3
-	VPERMQ     $0xd8, Y3, Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y3, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(DI*1), Y3
+	VPMOVSXBD 8(CX)(DI*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVUPS   Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(DI*1), Y3
+	VPMOVSXBD 8(CX)(DI*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVNTPS  Y3, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·castF32ToF64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castF32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·castF32ToF64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTPS2PD  (CX)(R8*4), Y0
-	VCVTPS2PD  16(CX)(R8*4), Y1
-	VCVTPS2PD  32(CX)(R8*4), Y2
-	VCVTPS2PD  48(CX)(R8*4), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTPS2PD (CX)(DI*4), Y0
+	VCVTPS2PD 16(CX)(DI*4), Y1
+	VCVTPS2PD 32(CX)(DI*4), Y2
+	VCVTPS2PD 48(CX)(DI*4), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTPS2PD (CX)(DI*4), Y0
+	VCVTPS2PD 16(CX)(DI*4), Y1
+	VCVTPS2PD 32(CX)(DI*4), Y2
+	VCVTPS2PD 48(CX)(DI*4), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·castI32ToF64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·castI32ToF64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTDQ2PD  (CX)(R8*4), Y0
-	VCVTDQ2PD  16(CX)(R8*4), Y1
-	VCVTDQ2PD  32(CX)(R8*4), Y2
-	VCVTDQ2PD  48(CX)(R8*4), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTDQ2PD (CX)(DI*4), Y0
+	VCVTDQ2PD 16(CX)(DI*4), Y1
+	VCVTDQ2PD 32(CX)(DI*4), Y2
+	VCVTDQ2PD 48(CX)(DI*4), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTDQ2PD (CX)(DI*4), Y0
+	VCVTDQ2PD 16(CX)(DI*4), Y1
+	VCVTDQ2PD 32(CX)(DI*4), Y2
+	VCVTDQ2PD 48(CX)(DI*4), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF64ToI16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToI16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF64ToI16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5693,26 +8696,45 @@ TEXT ·castF64ToI16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*8)
-	PREFETCHT1  64(DI)(R8*8)
-	VMOVUPS     (CX)(R8*8), Y3
-	VMOVUPS     32(CX)(R8*8), Y4
-	VMOVUPS     64(CX)(R8*8), Y5
-	VMOVUPS     96(CX)(R8*8), Y6
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS     (CX)(DI*8), Y3
+	VMOVUPS     32(CX)(DI*8), Y4
+	VMOVUPS     64(CX)(DI*8), Y5
+	VMOVUPS     96(CX)(DI*8), Y6
 	VCMPPD      $0x03, Y3, Y3, Y7
 	VBLENDVPD   Y7, Y0, Y3, Y3
 	VMAXPD      Y1, Y3, Y3
@@ -5737,41 +8759,94 @@ block3:
 	VINSERTF128 $0x01, X4, Y9, Y4
 	VPACKSSDW   Y4, Y3, Y3
 	VPERMQ      $0xd8, Y3, Y3
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y3, (AX)(R8*2)
-	JMP         stored4
+	VMOVUPS     Y3, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+skip8:
+batch10:
+	VMOVUPS     (CX)(DI*8), Y3
+	VMOVUPS     32(CX)(DI*8), Y4
+	VMOVUPS     64(CX)(DI*8), Y5
+	VMOVUPS     96(CX)(DI*8), Y6
+	VCMPPD      $0x03, Y3, Y3, Y7
+	VBLENDVPD   Y7, Y0, Y3, Y3
+	VMAXPD      Y1, Y3, Y3
+	VMINPD      Y2, Y3, Y3
+	VCVTTPD2DQY Y3, X8
+	VCMPPD      $0x03, Y4, Y4, Y3
+	VBLENDVPD   Y3, Y0, Y4, Y3
+	VMAXPD      Y1, Y3, Y3
+	VMINPD      Y2, Y3, Y3
+	VCVTTPD2DQY Y3, X3
+	VCMPPD      $0x03, Y5, Y5, Y4
+	VBLENDVPD   Y4, Y0, Y5, Y4
+	VMAXPD      Y1, Y4, Y4
+	VMINPD      Y2, Y4, Y4
+	VCVTTPD2DQY Y4, X9
+	VCMPPD      $0x03, Y6, Y6, Y4
+	VBLENDVPD   Y4, Y0, Y6, Y4
+	VMAXPD      Y1, Y4, Y4
+	VMINPD      Y2, Y4, Y4
+	VCVTTPD2DQY Y4, X4
+	VINSERTF128 $0x01, X3, Y8, Y3
+	VINSERTF128 $0x01, X4, Y9, Y4
+	VPACKSSDW   Y4, Y3, Y3
+	VPERMQ      $0xd8, Y3, Y3
+	VMOVNTPS    Y3, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF64ToU16AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF64ToU16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5782,26 +8857,45 @@ TEXT ·castF64ToU16AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*8)
-	PREFETCHT1  64(DI)(R8*8)
-	VMOVUPS     (CX)(R8*8), Y3
-	VMOVUPS     32(CX)(R8*8), Y4
-	VMOVUPS     64(CX)(R8*8), Y5
-	VMOVUPS     96(CX)(R8*8), Y6
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS     (CX)(DI*8), Y3
+	VMOVUPS     32(CX)(DI*8), Y4
+	VMOVUPS     64(CX)(DI*8), Y5
+	VMOVUPS     96(CX)(DI*8), Y6
 	VCMPPD      $0x03, Y3, Y3, Y7
 	VBLENDVPD   Y7, Y0, Y3, Y3
 	VMAXPD      Y1, Y3, Y3
@@ -5826,41 +8920,94 @@ block3:
 	VINSERTF128 $0x01, X4, Y9, Y4
 	VPACKUSDW   Y4, Y3, Y3
 	VPERMQ      $0xd8, Y3, Y3
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y3, (AX)(R8*2)
-	JMP         stored4
+	VMOVUPS     Y3, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Y3, (AX)(R8*2)
+skip8:
+batch10:
+	VMOVUPS     (CX)(DI*8), Y3
+	VMOVUPS     32(CX)(DI*8), Y4
+	VMOVUPS     64(CX)(DI*8), Y5
+	VMOVUPS     96(CX)(DI*8), Y6
+	VCMPPD      $0x03, Y3, Y3, Y7
+	VBLENDVPD   Y7, Y0, Y3, Y3
+	VMAXPD      Y1, Y3, Y3
+	VMINPD      Y2, Y3, Y3
+	VCVTTPD2DQY Y3, X8
+	VCMPPD      $0x03, Y4, Y4, Y3
+	VBLENDVPD   Y3, Y0, Y4, Y3
+	VMAXPD      Y1, Y3, Y3
+	VMINPD      Y2, Y3, Y3
+	VCVTTPD2DQY Y3, X3
+	VCMPPD      $0x03, Y5, Y5, Y4
+	VBLENDVPD   Y4, Y0, Y5, Y4
+	VMAXPD      Y1, Y4, Y4
+	VMINPD      Y2, Y4, Y4
+	VCVTTPD2DQY Y4, X9
+	VCMPPD      $0x03, Y6, Y6, Y4
+	VBLENDVPD   Y4, Y0, Y6, Y4
+	VMAXPD      Y1, Y4, Y4
+	VMINPD      Y2, Y4, Y4
+	VCVTTPD2DQY Y4, X4
+	VINSERTF128 $0x01, X3, Y8, Y3
+	VINSERTF128 $0x01, X4, Y9, Y4
+	VPACKUSDW   Y4, Y3, Y3
+	VPERMQ      $0xd8, Y3, Y3
+	VMOVNTPS    Y3, (AX)(DI*2)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF64ToI8AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF64ToI8AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5871,26 +9018,45 @@ TEXT ·castF64ToI8AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Y3
-	VMOVUPS      32(CX)(R8*8), Y4
-	VMOVUPS      64(CX)(R8*8), Y5
-	VMOVUPS      96(CX)(R8*8), Y6
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*8), Y3
+	VMOVUPS      32(CX)(DI*8), Y4
+	VMOVUPS      64(CX)(DI*8), Y5
+	VMOVUPS      96(CX)(DI*8), Y6
 	VCMPPD       $0x03, Y3, Y3, Y7
 	VBLENDVPD    Y7, Y0, Y3, Y3
 	VMAXPD       Y1, Y3, Y3
@@ -5917,41 +9083,96 @@ block3:
 	VPERMQ       $0xd8, Y3, Y3
 	VEXTRACTI128 $0x01, Y3, X4
 	VPACKSSWB    X4, X3, X4
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X4, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X4, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X4, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Y3
+	VMOVUPS      32(CX)(DI*8), Y4
+	VMOVUPS      64(CX)(DI*8), Y5
+	VMOVUPS      96(CX)(DI*8), Y6
+	VCMPPD       $0x03, Y3, Y3, Y7
+	VBLENDVPD    Y7, Y0, Y3, Y3
+	VMAXPD       Y1, Y3, Y3
+	VMINPD       Y2, Y3, Y3
+	VCVTTPD2DQY  Y3, X8
+	VCMPPD       $0x03, Y4, Y4, Y3
+	VBLENDVPD    Y3, Y0, Y4, Y3
+	VMAXPD       Y1, Y3, Y3
+	VMINPD       Y2, Y3, Y3
+	VCVTTPD2DQY  Y3, X3
+	VCMPPD       $0x03, Y5, Y5, Y4
+	VBLENDVPD    Y4, Y0, Y5, Y4
+	VMAXPD       Y1, Y4, Y4
+	VMINPD       Y2, Y4, Y4
+	VCVTTPD2DQY  Y4, X9
+	VCMPPD       $0x03, Y6, Y6, Y4
+	VBLENDVPD    Y4, Y0, Y6, Y4
+	VMAXPD       Y1, Y4, Y4
+	VMINPD       Y2, Y4, Y4
+	VCVTTPD2DQY  Y4, X4
+	VINSERTF128  $0x01, X3, Y8, Y3
+	VINSERTF128  $0x01, X4, Y9, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVNTPS     X4, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF64ToU8AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF64ToU8AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -5962,26 +9183,45 @@ TEXT ·castF64ToU8AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Y3
-	VMOVUPS      32(CX)(R8*8), Y4
-	VMOVUPS      64(CX)(R8*8), Y5
-	VMOVUPS      96(CX)(R8*8), Y6
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*8), Y3
+	VMOVUPS      32(CX)(DI*8), Y4
+	VMOVUPS      64(CX)(DI*8), Y5
+	VMOVUPS      96(CX)(DI*8), Y6
 	VCMPPD       $0x03, Y3, Y3, Y7
 	VBLENDVPD    Y7, Y0, Y3, Y3
 	VMAXPD       Y1, Y3, Y3
@@ -6008,41 +9248,96 @@ block3:
 	VPERMQ       $0xd8, Y3, Y3
 	VEXTRACTI128 $0x01, Y3, X4
 	VPACKUSWB    X4, X3, X4
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X4, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X4, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X4, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Y3
+	VMOVUPS      32(CX)(DI*8), Y4
+	VMOVUPS      64(CX)(DI*8), Y5
+	VMOVUPS      96(CX)(DI*8), Y6
+	VCMPPD       $0x03, Y3, Y3, Y7
+	VBLENDVPD    Y7, Y0, Y3, Y3
+	VMAXPD       Y1, Y3, Y3
+	VMINPD       Y2, Y3, Y3
+	VCVTTPD2DQY  Y3, X8
+	VCMPPD       $0x03, Y4, Y4, Y3
+	VBLENDVPD    Y3, Y0, Y4, Y3
+	VMAXPD       Y1, Y3, Y3
+	VMINPD       Y2, Y3, Y3
+	VCVTTPD2DQY  Y3, X3
+	VCMPPD       $0x03, Y5, Y5, Y4
+	VBLENDVPD    Y4, Y0, Y5, Y4
+	VMAXPD       Y1, Y4, Y4
+	VMINPD       Y2, Y4, Y4
+	VCVTTPD2DQY  Y4, X9
+	VCMPPD       $0x03, Y6, Y6, Y4
+	VBLENDVPD    Y4, Y0, Y6, Y4
+	VMAXPD       Y1, Y4, Y4
+	VMINPD       Y2, Y4, Y4
+	VCVTTPD2DQY  Y4, X4
+	VINSERTF128  $0x01, X3, Y8, Y3
+	VINSERTF128  $0x01, X4, Y9, Y4
+	VPACKUSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKUSWB    X4, X3, X4
+	VMOVNTPS     X4, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF64ToBoolAVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToBoolAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF64ToBoolAVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -6053,26 +9348,45 @@ TEXT ·castF64ToBoolAVX2(SB), $24-48
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Y1
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Y4
-	VMOVUPS      32(CX)(R8*8), Y5
-	VMOVUPS      64(CX)(R8*8), Y6
-	VMOVUPS      96(CX)(R8*8), Y7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(DI*8), Y4
+	VMOVUPS      32(CX)(DI*8), Y5
+	VMOVUPS      64(CX)(DI*8), Y6
+	VMOVUPS      96(CX)(DI*8), Y7
 	VCMPPD       $0x04, Y0, Y4, Y4
 	VBLENDVPD    Y4, Y1, Y0, Y4
 	VCVTTPD2DQY  Y4, X2
@@ -6091,41 +9405,88 @@ block3:
 	VPERMQ       $0xd8, Y4, Y4
 	VEXTRACTI128 $0x01, Y4, X2
 	VPACKUSWB    X2, X4, X2
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X2, (AX)(R8*1)
-	JMP          stored4
+	VMOVUPS      X2, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS X2, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Y4
+	VMOVUPS      32(CX)(DI*8), Y5
+	VMOVUPS      64(CX)(DI*8), Y6
+	VMOVUPS      96(CX)(DI*8), Y7
+	VCMPPD       $0x04, Y0, Y4, Y4
+	VBLENDVPD    Y4, Y1, Y0, Y4
+	VCVTTPD2DQY  Y4, X2
+	VCMPPD       $0x04, Y0, Y5, Y4
+	VBLENDVPD    Y4, Y1, Y0, Y4
+	VCVTTPD2DQY  Y4, X4
+	VCMPPD       $0x04, Y0, Y6, Y5
+	VBLENDVPD    Y5, Y1, Y0, Y5
+	VCVTTPD2DQY  Y5, X3
+	VCMPPD       $0x04, Y0, Y7, Y5
+	VBLENDVPD    Y5, Y1, Y0, Y5
+	VCVTTPD2DQY  Y5, X5
+	VINSERTF128  $0x01, X4, Y2, Y4
+	VINSERTF128  $0x01, X5, Y3, Y5
+	VPACKUSDW    Y5, Y4, Y4
+	VPERMQ       $0xd8, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X2
+	VPACKUSWB    X2, X4, X2
+	VMOVNTPS     X2, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castF64ToI32AVX2(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToI32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castF64ToI32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -6136,26 +9497,45 @@ TEXT ·castF64ToI32AVX2(SB), $24-48
 	VMOVQ        SI, X2
 	VPBROADCASTQ X2, Y2
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*8)
-	PREFETCHT1  64(DI)(R8*8)
-	VMOVUPS     (CX)(R8*8), Y3
-	VMOVUPS     32(CX)(R8*8), Y4
-	VMOVUPS     64(CX)(R8*8), Y5
-	VMOVUPS     96(CX)(R8*8), Y6
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS     (CX)(DI*8), Y3
+	VMOVUPS     32(CX)(DI*8), Y4
+	VMOVUPS     64(CX)(DI*8), Y5
+	VMOVUPS     96(CX)(DI*8), Y6
 	VCMPPD      $0x03, Y3, Y3, Y7
 	VBLENDVPD   Y7, Y0, Y3, Y3
 	VMAXPD      Y1, Y3, Y3
@@ -6178,1048 +9558,7824 @@ block3:
 	VCVTTPD2DQY Y4, X4
 	VINSERTF128 $0x01, X3, Y8, Y3
 	VINSERTF128 $0x01, X4, Y9, Y4
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y3, (AX)(R8*4)
-	VMOVUPS     Y4, 32(AX)(R8*4)
-	JMP         stored4
+	VMOVUPS     Y3, (AX)(DI*4)
+	VMOVUPS     Y4, 32(AX)(DI*4)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Y3, (AX)(R8*4)
-	VMOVNTPS Y4, 32(AX)(R8*4)
+skip8:
+batch10:
+	VMOVUPS     (CX)(DI*8), Y3
+	VMOVUPS     32(CX)(DI*8), Y4
+	VMOVUPS     64(CX)(DI*8), Y5
+	VMOVUPS     96(CX)(DI*8), Y6
+	VCMPPD      $0x03, Y3, Y3, Y7
+	VBLENDVPD   Y7, Y0, Y3, Y3
+	VMAXPD      Y1, Y3, Y3
+	VMINPD      Y2, Y3, Y3
+	VCVTTPD2DQY Y3, X8
+	VCMPPD      $0x03, Y4, Y4, Y3
+	VBLENDVPD   Y3, Y0, Y4, Y3
+	VMAXPD      Y1, Y3, Y3
+	VMINPD      Y2, Y3, Y3
+	VCVTTPD2DQY Y3, X3
+	VCMPPD      $0x03, Y5, Y5, Y4
+	VBLENDVPD   Y4, Y0, Y5, Y4
+	VMAXPD      Y1, Y4, Y4
+	VMINPD      Y2, Y4, Y4
+	VCVTTPD2DQY Y4, X9
+	VCMPPD      $0x03, Y6, Y6, Y4
+	VBLENDVPD   Y4, Y0, Y6, Y4
+	VMAXPD      Y1, Y4, Y4
+	VMINPD      Y2, Y4, Y4
+	VCVTTPD2DQY Y4, X4
+	VINSERTF128 $0x01, X3, Y8, Y3
+	VINSERTF128 $0x01, X4, Y9, Y4
+	VMOVNTPS    Y3, (AX)(DI*4)
+	VMOVNTPS    Y4, 32(AX)(DI*4)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI8ToU16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI8ToU16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
-
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBW  (CX)(R8*1), Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
-
-skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
-
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
-	VZEROUPPER
-	RET
-
-// func castI8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI8ToU32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBD  (CX)(R8*1), Y0
-	VPMOVSXBD  8(CX)(R8*1), Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBW (CX)(DI*1), Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(DI*1), Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI8ToU64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI8ToU32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBQ  (CX)(R8*1), Y0
-	VPMOVSXBQ  4(CX)(R8*1), Y1
-	VPMOVSXBQ  8(CX)(R8*1), Y2
-	VPMOVSXBQ  12(CX)(R8*1), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(DI*1), Y0
+	VPMOVSXBD 8(CX)(DI*1), Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(DI*1), Y0
+	VPMOVSXBD 8(CX)(DI*1), Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU8ToU16AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI8ToU64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBW  (CX)(R8*1), Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBQ (CX)(DI*1), Y0
+	VPMOVSXBQ 4(CX)(DI*1), Y1
+	VPMOVSXBQ 8(CX)(DI*1), Y2
+	VPMOVSXBQ 12(CX)(DI*1), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBQ (CX)(DI*1), Y0
+	VPMOVSXBQ 4(CX)(DI*1), Y1
+	VPMOVSXBQ 8(CX)(DI*1), Y2
+	VPMOVSXBQ 12(CX)(DI*1), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU8ToU32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU8ToU16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU8ToU16AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Y0
-	VPMOVZXBD  8(CX)(R8*1), Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU8ToU64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU8ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU8ToU32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBQ  (CX)(R8*1), Y0
-	VPMOVZXBQ  4(CX)(R8*1), Y1
-	VPMOVZXBQ  8(CX)(R8*1), Y2
-	VPMOVZXBQ  12(CX)(R8*1), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Y0
+	VPMOVZXBD 8(CX)(DI*1), Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Y0
+	VPMOVZXBD 8(CX)(DI*1), Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI16ToU32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU8ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU8ToU64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVSXWD  (CX)(R8*2), Y0
-	VPMOVSXWD  16(CX)(R8*2), Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBQ (CX)(DI*1), Y0
+	VPMOVZXBQ 4(CX)(DI*1), Y1
+	VPMOVZXBQ 8(CX)(DI*1), Y2
+	VPMOVZXBQ 12(CX)(DI*1), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBQ (CX)(DI*1), Y0
+	VPMOVZXBQ 4(CX)(DI*1), Y1
+	VPMOVZXBQ 8(CX)(DI*1), Y2
+	VPMOVZXBQ 12(CX)(DI*1), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI16ToU64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI16ToU32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVSXWQ  (CX)(R8*2), Y0
-	VPMOVSXWQ  8(CX)(R8*2), Y1
-	VPMOVSXWQ  16(CX)(R8*2), Y2
-	VPMOVSXWQ  24(CX)(R8*2), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXWD (CX)(DI*2), Y0
+	VPMOVSXWD 16(CX)(DI*2), Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXWD (CX)(DI*2), Y0
+	VPMOVSXWD 16(CX)(DI*2), Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU16ToU32AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI16ToU64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Y0
-	VPMOVZXWD  16(CX)(R8*2), Y1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*4)
-	VMOVUPS    Y1, 32(AX)(R8*4)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*4)
-	VMOVNTPS Y1, 32(AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXWQ (CX)(DI*2), Y0
+	VPMOVSXWQ 8(CX)(DI*2), Y1
+	VPMOVSXWQ 16(CX)(DI*2), Y2
+	VPMOVSXWQ 24(CX)(DI*2), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXWQ (CX)(DI*2), Y0
+	VPMOVSXWQ 8(CX)(DI*2), Y1
+	VPMOVSXWQ 16(CX)(DI*2), Y2
+	VPMOVSXWQ 24(CX)(DI*2), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU16ToU64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU16ToU32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU16ToU32AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWQ  (CX)(R8*2), Y0
-	VPMOVZXWQ  8(CX)(R8*2), Y1
-	VPMOVZXWQ  16(CX)(R8*2), Y2
-	VPMOVZXWQ  24(CX)(R8*2), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWD (CX)(DI*2), Y0
+	VPMOVZXWD 16(CX)(DI*2), Y1
+	VMOVUPS   Y0, (AX)(DI*4)
+	VMOVUPS   Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWD (CX)(DI*2), Y0
+	VPMOVZXWD 16(CX)(DI*2), Y1
+	VMOVNTPS  Y0, (AX)(DI*4)
+	VMOVNTPS  Y1, 32(AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI32ToU64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU16ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU16ToU64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VPMOVSXDQ  (CX)(R8*4), Y0
-	VPMOVSXDQ  16(CX)(R8*4), Y1
-	VPMOVSXDQ  32(CX)(R8*4), Y2
-	VPMOVSXDQ  48(CX)(R8*4), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWQ (CX)(DI*2), Y0
+	VPMOVZXWQ 8(CX)(DI*2), Y1
+	VPMOVZXWQ 16(CX)(DI*2), Y2
+	VPMOVZXWQ 24(CX)(DI*2), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWQ (CX)(DI*2), Y0
+	VPMOVZXWQ 8(CX)(DI*2), Y1
+	VPMOVZXWQ 16(CX)(DI*2), Y2
+	VPMOVZXWQ 24(CX)(DI*2), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU32ToU64AVX2(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI32ToU64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VPMOVZXDQ  (CX)(R8*4), Y0
-	VPMOVZXDQ  16(CX)(R8*4), Y1
-	VPMOVZXDQ  32(CX)(R8*4), Y2
-	VPMOVZXDQ  48(CX)(R8*4), Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*8)
-	VMOVUPS    Y1, 32(AX)(R8*8)
-	VMOVUPS    Y2, 64(AX)(R8*8)
-	VMOVUPS    Y3, 96(AX)(R8*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*8)
-	VMOVNTPS Y1, 32(AX)(R8*8)
-	VMOVNTPS Y2, 64(AX)(R8*8)
-	VMOVNTPS Y3, 96(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXDQ (CX)(DI*4), Y0
+	VPMOVSXDQ 16(CX)(DI*4), Y1
+	VPMOVSXDQ 32(CX)(DI*4), Y2
+	VPMOVSXDQ 48(CX)(DI*4), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXDQ (CX)(DI*4), Y0
+	VPMOVSXDQ 16(CX)(DI*4), Y1
+	VPMOVSXDQ 32(CX)(DI*4), Y2
+	VPMOVSXDQ 48(CX)(DI*4), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func applyScaleF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·applyScaleF32AVX2(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU32ToU64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU32ToU64AVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXDQ (CX)(DI*4), Y0
+	VPMOVZXDQ 16(CX)(DI*4), Y1
+	VPMOVZXDQ 32(CX)(DI*4), Y2
+	VPMOVZXDQ 48(CX)(DI*4), Y3
+	VMOVUPS   Y0, (AX)(DI*8)
+	VMOVUPS   Y1, 32(AX)(DI*8)
+	VMOVUPS   Y2, 64(AX)(DI*8)
+	VMOVUPS   Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXDQ (CX)(DI*4), Y0
+	VPMOVZXDQ 16(CX)(DI*4), Y1
+	VPMOVZXDQ 32(CX)(DI*4), Y2
+	VPMOVZXDQ 48(CX)(DI*4), Y3
+	VMOVNTPS  Y0, (AX)(DI*8)
+	VMOVNTPS  Y1, 32(AX)(DI*8)
+	VMOVNTPS  Y2, 64(AX)(DI*8)
+	VMOVNTPS  Y3, 96(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleF32ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ scale+32(FP), SI
 	MOVQ bias+40(FP), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
 	VBROADCASTSD (SI), Y0
 	VCVTPD2PSX   X0, X0
 	VBROADCASTSS X0, Y0
 	VBROADCASTSD (DI), Y1
 	VCVTPD2PSX   X1, X1
 	VBROADCASTSS X1, Y1
-	LEAQ         (CX)(BX*1), R9
-	MOVQ         Args_N+0(DX), R11
-	SUBQ         $+16, R11
-	XORL         R10, R10
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
 
-block3:
-	PREFETCHT1 (R9)(R10*4)
-	VMOVUPS    (CX)(R10*4), Y2
-	VMOVUPS    32(CX)(R10*4), Y3
-	VMULPS     Y0, Y2, Y2
-	VMULPS     Y0, Y3, Y3
-	VADDPS     Y1, Y2, Y2
-	VADDPS     Y1, Y3, Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y2, (AX)(R10*4)
-	VMOVUPS    Y3, 32(AX)(R10*4)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y2, (AX)(R10*4)
-	VMOVNTPS Y3, 32(AX)(R10*4)
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS (CX)(R9*4), Y2
+	VMOVUPS 32(CX)(R9*4), Y3
+	VMULPS  Y0, Y2, Y2
+	VMULPS  Y0, Y3, Y3
+	VADDPS  Y1, Y2, Y2
+	VADDPS  Y1, Y3, Y3
+	VMOVUPS Y2, (AX)(R9*4)
+	VMOVUPS Y3, 32(AX)(R9*4)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*4), Y2
+	VMOVUPS  32(CX)(R9*4), Y3
+	VMULPS   Y0, Y2, Y2
+	VMULPS   Y0, Y3, Y3
+	VADDPS   Y1, Y2, Y2
+	VADDPS   Y1, Y3, Y3
+	VMOVNTPS Y2, (AX)(R9*4)
+	VMOVNTPS Y3, 32(AX)(R9*4)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func applyScaleEachF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·applyScaleEachF32AVX2(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func applyScaleF64ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·applyScaleF64ToF64AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ scale+32(FP), SI
 	MOVQ bias+40(FP), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), R9
-	MOVQ Args_N+0(DX), R11
-	SUBQ $+16, R11
-	XORL R10, R10
-
-block3:
-	PREFETCHT1  (R9)(R10*4)
-	VMOVUPS     (CX)(R10*4), Y0
-	VMOVUPS     32(CX)(R10*4), Y1
-	VCVTPD2PSY  (SI)(R10*8), X2
-	VCVTPD2PSY  32(SI)(R10*8), X3
-	VCVTPD2PSY  64(SI)(R10*8), X4
-	VCVTPD2PSY  96(SI)(R10*8), X5
-	VINSERTF128 $0x01, X3, Y2, Y3
-	VINSERTF128 $0x01, X5, Y4, Y5
-	VMULPS      Y3, Y0, Y0
-	VMULPS      Y5, Y1, Y1
-	VCVTPD2PSY  (DI)(R10*8), X2
-	VCVTPD2PSY  32(DI)(R10*8), X3
-	VCVTPD2PSY  64(DI)(R10*8), X4
-	VCVTPD2PSY  96(DI)(R10*8), X5
-	VINSERTF128 $0x01, X3, Y2, Y3
-	VINSERTF128 $0x01, X5, Y4, Y5
-	VADDPS      Y3, Y0, Y0
-	VADDPS      Y5, Y1, Y1
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Y0, (AX)(R10*4)
-	VMOVUPS     Y1, 32(AX)(R10*4)
-	JMP         stored4
-
-skip5:
-	VMOVNTPS Y0, (AX)(R10*4)
-	VMOVNTPS Y1, 32(AX)(R10*4)
-
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
-	VZEROUPPER
-	RET
-
-// func applyScaleF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·applyScaleF64AVX2(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ scale+32(FP), SI
-	MOVQ bias+40(FP), DI
-	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
 
-loop2:
+loop3:
 	VBROADCASTSD (SI), Y0
 	VBROADCASTSD (DI), Y1
-	LEAQ         (CX)(BX*1), R9
-	MOVQ         Args_N+0(DX), R11
-	SUBQ         $+16, R11
-	XORL         R10, R10
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
 
-block3:
-	PREFETCHT1 (R9)(R10*8)
-	PREFETCHT1 64(R9)(R10*8)
-	VMOVUPS    (CX)(R10*8), Y2
-	VMOVUPS    32(CX)(R10*8), Y3
-	VMOVUPS    64(CX)(R10*8), Y4
-	VMOVUPS    96(CX)(R10*8), Y5
-	VMULPD     Y0, Y2, Y2
-	VMULPD     Y0, Y3, Y3
-	VMULPD     Y0, Y4, Y4
-	VMULPD     Y0, Y5, Y5
-	VADDPD     Y1, Y2, Y2
-	VADDPD     Y1, Y3, Y3
-	VADDPD     Y1, Y4, Y4
-	VADDPD     Y1, Y5, Y5
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y2, (AX)(R10*8)
-	VMOVUPS    Y3, 32(AX)(R10*8)
-	VMOVUPS    Y4, 64(AX)(R10*8)
-	VMOVUPS    Y5, 96(AX)(R10*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y2, (AX)(R10*8)
-	VMOVNTPS Y3, 32(AX)(R10*8)
-	VMOVNTPS Y4, 64(AX)(R10*8)
-	VMOVNTPS Y5, 96(AX)(R10*8)
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS (CX)(R9*8), Y2
+	VMOVUPS 32(CX)(R9*8), Y3
+	VMOVUPS 64(CX)(R9*8), Y4
+	VMOVUPS 96(CX)(R9*8), Y5
+	VMULPD  Y0, Y2, Y2
+	VMULPD  Y0, Y3, Y3
+	VMULPD  Y0, Y4, Y4
+	VMULPD  Y0, Y5, Y5
+	VADDPD  Y1, Y2, Y2
+	VADDPD  Y1, Y3, Y3
+	VADDPD  Y1, Y4, Y4
+	VADDPD  Y1, Y5, Y5
+	VMOVUPS Y2, (AX)(R9*8)
+	VMOVUPS Y3, 32(AX)(R9*8)
+	VMOVUPS Y4, 64(AX)(R9*8)
+	VMOVUPS Y5, 96(AX)(R9*8)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*8), Y2
+	VMOVUPS  32(CX)(R9*8), Y3
+	VMOVUPS  64(CX)(R9*8), Y4
+	VMOVUPS  96(CX)(R9*8), Y5
+	VMULPD   Y0, Y2, Y2
+	VMULPD   Y0, Y3, Y3
+	VMULPD   Y0, Y4, Y4
+	VMULPD   Y0, Y5, Y5
+	VADDPD   Y1, Y2, Y2
+	VADDPD   Y1, Y3, Y3
+	VADDPD   Y1, Y4, Y4
+	VADDPD   Y1, Y5, Y5
+	VMOVNTPS Y2, (AX)(R9*8)
+	VMOVNTPS Y3, 32(AX)(R9*8)
+	VMOVNTPS Y4, 64(AX)(R9*8)
+	VMOVNTPS Y5, 96(AX)(R9*8)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func applyScaleEachF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, MMX+
-TEXT ·applyScaleEachF64AVX2(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func applyScaleF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleF8E4M3ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Y4
+	VBROADCASTSD (DI), Y5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Y5
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(R9*1), Y6
+	VPSLLW       $0x07, Y6, Y6
+	VANDPS       Y0, Y6, Y6
+	VPADDW       Y1, Y6, Y7
+	VANDPS       Y2, Y7, Y7
+	VORPS        Y7, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y7
+	VMULPS       Y3, Y6, Y6
+	VMULPS       Y3, Y7, Y7
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y4, Y7, Y7
+	VADDPS       Y5, Y6, Y6
+	VADDPS       Y5, Y7, Y7
+	VMOVUPS      Y6, (AX)(R9*4)
+	VMOVUPS      Y7, 32(AX)(R9*4)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(R9*1), Y6
+	VPSLLW       $0x07, Y6, Y6
+	VANDPS       Y0, Y6, Y6
+	VPADDW       Y1, Y6, Y7
+	VANDPS       Y2, Y7, Y7
+	VORPS        Y7, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y7
+	VMULPS       Y3, Y6, Y6
+	VMULPS       Y3, Y7, Y7
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y4, Y7, Y7
+	VADDPS       Y5, Y6, Y6
+	VADDPS       Y5, Y7, Y7
+	VMOVNTPS     Y6, (AX)(R9*4)
+	VMOVNTPS     Y7, 32(AX)(R9*4)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleF32ToF8E4M3AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x0000007f0000007f, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y8
+	VCVTPD2PSX   X8, X8
+	VBROADCASTSS X8, Y8
+	VBROADCASTSD (DI), Y9
+	VCVTPD2PSX   X9, X9
+	VBROADCASTSS X9, Y9
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(R9*4), Y10
+	VMOVUPS      32(CX)(R9*4), Y11
+	VMULPS       Y8, Y10, Y10
+	VMULPS       Y8, Y11, Y11
+	VADDPS       Y9, Y10, Y10
+	VADDPS       Y9, Y11, Y11
+	VANDPS       Y0, Y10, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y10, Y10
+	VANDPS       Y2, Y10, Y10
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y10, Y12, Y10
+	VANDPS       Y0, Y11, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y11, Y11
+	VANDPS       Y2, Y11, Y11
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y11, Y12, Y11
+	VPACKUSDW    Y11, Y10, Y10
+	VPERMQ       $0xd8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VPACKUSWB    X11, X10, X11
+	VMOVUPS      X11, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(R9*4), Y10
+	VMOVUPS      32(CX)(R9*4), Y11
+	VMULPS       Y8, Y10, Y10
+	VMULPS       Y8, Y11, Y11
+	VADDPS       Y9, Y10, Y10
+	VADDPS       Y9, Y11, Y11
+	VANDPS       Y0, Y10, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y10, Y10
+	VANDPS       Y2, Y10, Y10
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y10, Y12, Y10
+	VANDPS       Y0, Y11, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y11, Y11
+	VANDPS       Y2, Y11, Y11
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y11, Y12, Y11
+	VPACKUSDW    Y11, Y10, Y10
+	VPERMQ       $0xd8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VPACKUSWB    X11, X10, X11
+	VMOVNTPS     X11, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleF8E4M3ToF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Y4
+	VBROADCASTSD (DI), Y5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Y5
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(R9*1), Y6
+	VPSLLW       $0x07, Y6, Y6
+	VANDPS       Y0, Y6, Y6
+	VPADDW       Y1, Y6, Y8
+	VANDPS       Y2, Y8, Y8
+	VORPS        Y8, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y8
+	VMULPS       Y3, Y6, Y6
+	VMULPS       Y3, Y8, Y8
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y4, Y8, Y8
+	VADDPS       Y5, Y6, Y6
+	VADDPS       Y5, Y8, Y8
+	VCVTPS2PH    $0x00, Y6, X7
+	VCVTPS2PH    $0x00, Y8, X6
+	VINSERTF128  $0x01, X6, Y7, Y6
+	VMOVUPS      Y6, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(R9*1), Y6
+	VPSLLW       $0x07, Y6, Y6
+	VANDPS       Y0, Y6, Y6
+	VPADDW       Y1, Y6, Y8
+	VANDPS       Y2, Y8, Y8
+	VORPS        Y8, Y6, Y6
+	VEXTRACTI128 $0x01, Y6, X7
+	VCVTPH2PS    X6, Y6
+	VCVTPH2PS    X7, Y8
+	VMULPS       Y3, Y6, Y6
+	VMULPS       Y3, Y8, Y8
+	VMULPS       Y4, Y6, Y6
+	VMULPS       Y4, Y8, Y8
+	VADDPS       Y5, Y6, Y6
+	VADDPS       Y5, Y8, Y8
+	VCVTPS2PH    $0x00, Y6, X7
+	VCVTPS2PH    $0x00, Y8, X6
+	VINSERTF128  $0x01, X6, Y7, Y6
+	VMOVNTPS     Y6, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleF16ToF8E4M3AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x0000007f0000007f, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y8
+	VCVTPD2PSX   X8, X8
+	VBROADCASTSS X8, Y8
+	VBROADCASTSD (DI), Y9
+	VCVTPD2PSX   X9, X9
+	VBROADCASTSS X9, Y9
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(R9*2), Y10
+	VCVTPH2PS    16(CX)(R9*2), Y11
+	VMULPS       Y8, Y10, Y10
+	VMULPS       Y8, Y11, Y11
+	VADDPS       Y9, Y10, Y10
+	VADDPS       Y9, Y11, Y11
+	VANDPS       Y0, Y10, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y10, Y10
+	VANDPS       Y2, Y10, Y10
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y10, Y12, Y10
+	VANDPS       Y0, Y11, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y11, Y11
+	VANDPS       Y2, Y11, Y11
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y11, Y12, Y11
+	VPACKUSDW    Y11, Y10, Y10
+	VPERMQ       $0xd8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VPACKUSWB    X11, X10, X11
+	VMOVUPS      X11, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(R9*2), Y10
+	VCVTPH2PS    16(CX)(R9*2), Y11
+	VMULPS       Y8, Y10, Y10
+	VMULPS       Y8, Y11, Y11
+	VADDPS       Y9, Y10, Y10
+	VADDPS       Y9, Y11, Y11
+	VANDPS       Y0, Y10, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y10, Y10
+	VANDPS       Y2, Y10, Y10
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y10, Y12, Y10
+	VANDPS       Y0, Y11, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y11, Y11
+	VANDPS       Y2, Y11, Y11
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y11, Y12, Y11
+	VPACKUSDW    Y11, Y10, Y10
+	VPERMQ       $0xd8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VPACKUSWB    X11, X10, X11
+	VMOVNTPS     X11, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleF8E4M3ToBF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y7
+	VCVTPD2PSX   X7, X7
+	VBROADCASTSS X7, Y7
+	VBROADCASTSD (DI), Y8
+	VCVTPD2PSX   X8, X8
+	VBROADCASTSS X8, Y8
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(R9*1), Y9
+	VPSLLW       $0x07, Y9, Y9
+	VANDPS       Y0, Y9, Y9
+	VPADDW       Y1, Y9, Y10
+	VANDPS       Y2, Y10, Y10
+	VORPS        Y10, Y9, Y9
+	VEXTRACTI128 $0x01, Y9, X10
+	VCVTPH2PS    X9, Y9
+	VCVTPH2PS    X10, Y10
+	VMULPS       Y3, Y9, Y9
+	VMULPS       Y3, Y10, Y10
+	VMULPS       Y7, Y9, Y9
+	VMULPS       Y7, Y10, Y10
+	VADDPS       Y8, Y9, Y9
+	VADDPS       Y8, Y10, Y10
+	VPSRLD       $0x10, Y9, Y11
+	VANDPS       Y4, Y11, Y11
+	VPADDD       Y5, Y9, Y12
+	VPADDD       Y11, Y12, Y11
+	VPSRLD       $0x10, Y11, Y11
+	VCMPPS       $0x03, Y9, Y9, Y9
+	VBLENDVPS    Y9, Y6, Y11, Y9
+	VPSRLD       $0x10, Y10, Y11
+	VANDPS       Y4, Y11, Y11
+	VPADDD       Y5, Y10, Y12
+	VPADDD       Y11, Y12, Y11
+	VPSRLD       $0x10, Y11, Y11
+	VCMPPS       $0x03, Y10, Y10, Y10
+	VBLENDVPS    Y10, Y6, Y11, Y10
+	VPACKUSDW    Y10, Y9, Y9
+	VPERMQ       $0xd8, Y9, Y9
+	VMOVUPS      Y9, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(R9*1), Y9
+	VPSLLW       $0x07, Y9, Y9
+	VANDPS       Y0, Y9, Y9
+	VPADDW       Y1, Y9, Y10
+	VANDPS       Y2, Y10, Y10
+	VORPS        Y10, Y9, Y9
+	VEXTRACTI128 $0x01, Y9, X10
+	VCVTPH2PS    X9, Y9
+	VCVTPH2PS    X10, Y10
+	VMULPS       Y3, Y9, Y9
+	VMULPS       Y3, Y10, Y10
+	VMULPS       Y7, Y9, Y9
+	VMULPS       Y7, Y10, Y10
+	VADDPS       Y8, Y9, Y9
+	VADDPS       Y8, Y10, Y10
+	VPSRLD       $0x10, Y9, Y11
+	VANDPS       Y4, Y11, Y11
+	VPADDD       Y5, Y9, Y12
+	VPADDD       Y11, Y12, Y11
+	VPSRLD       $0x10, Y11, Y11
+	VCMPPS       $0x03, Y9, Y9, Y9
+	VBLENDVPS    Y9, Y6, Y11, Y9
+	VPSRLD       $0x10, Y10, Y11
+	VANDPS       Y4, Y11, Y11
+	VPADDD       Y5, Y10, Y12
+	VPADDD       Y11, Y12, Y11
+	VPSRLD       $0x10, Y11, Y11
+	VCMPPS       $0x03, Y10, Y10, Y10
+	VBLENDVPS    Y10, Y6, Y11, Y10
+	VPACKUSDW    Y10, Y9, Y9
+	VPERMQ       $0xd8, Y9, Y9
+	VMOVNTPS     Y9, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleBF16ToF8E4M3AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x0000007f0000007f, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y8
+	VCVTPD2PSX   X8, X8
+	VBROADCASTSS X8, Y8
+	VBROADCASTSD (DI), Y9
+	VCVTPD2PSX   X9, X9
+	VBROADCASTSS X9, Y9
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(R9*2), Y10
+	VPMOVZXWD    16(CX)(R9*2), Y11
+	VPSLLD       $0x10, Y10, Y10
+	VPSLLD       $0x10, Y11, Y11
+	VMULPS       Y8, Y10, Y10
+	VMULPS       Y8, Y11, Y11
+	VADDPS       Y9, Y10, Y10
+	VADDPS       Y9, Y11, Y11
+	VANDPS       Y0, Y10, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y10, Y10
+	VANDPS       Y2, Y10, Y10
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y10, Y12, Y10
+	VANDPS       Y0, Y11, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y11, Y11
+	VANDPS       Y2, Y11, Y11
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y11, Y12, Y11
+	VPACKUSDW    Y11, Y10, Y10
+	VPERMQ       $0xd8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VPACKUSWB    X11, X10, X11
+	VMOVUPS      X11, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(R9*2), Y10
+	VPMOVZXWD    16(CX)(R9*2), Y11
+	VPSLLD       $0x10, Y10, Y10
+	VPSLLD       $0x10, Y11, Y11
+	VMULPS       Y8, Y10, Y10
+	VMULPS       Y8, Y11, Y11
+	VADDPS       Y9, Y10, Y10
+	VADDPS       Y9, Y11, Y11
+	VANDPS       Y0, Y10, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y10, Y10
+	VANDPS       Y2, Y10, Y10
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y10, Y12, Y10
+	VANDPS       Y0, Y11, Y12
+	VMINPS       Y12, Y5, Y12
+	VPMINUD      Y6, Y12, Y12
+	VANDPS       Y1, Y12, Y13
+	VPMAXUD      Y3, Y13, Y13
+	VPADDD       Y4, Y13, Y14
+	VADDPS       Y14, Y12, Y12
+	VPSRLD       $0x14, Y13, Y13
+	VPADDD       Y13, Y12, Y12
+	VPSRLD       $0x18, Y11, Y11
+	VANDPS       Y2, Y11, Y11
+	VANDPS       Y7, Y12, Y12
+	VORPS        Y11, Y12, Y11
+	VPACKUSDW    Y11, Y10, Y10
+	VPERMQ       $0xd8, Y10, Y10
+	VEXTRACTI128 $0x01, Y10, X11
+	VPACKUSWB    X11, X10, X11
+	VMOVNTPS     X11, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleI8ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ scale+32(FP), SI
 	MOVQ bias+40(FP), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), R9
-	MOVQ Args_N+0(DX), R11
-	SUBQ $+16, R11
-	XORL R10, R10
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
 
-block3:
-	PREFETCHT1 (R9)(R10*8)
-	PREFETCHT1 64(R9)(R10*8)
-	VMOVUPS    (CX)(R10*8), Y0
-	VMOVUPS    32(CX)(R10*8), Y1
-	VMOVUPS    64(CX)(R10*8), Y2
-	VMOVUPS    96(CX)(R10*8), Y3
-	VMOVUPS    (SI)(R10*8), Y4
-	VMOVUPS    32(SI)(R10*8), Y5
-	VMOVUPS    64(SI)(R10*8), Y6
-	VMOVUPS    96(SI)(R10*8), Y7
-	VMULPD     Y4, Y0, Y0
-	VMULPD     Y5, Y1, Y1
-	VMULPD     Y6, Y2, Y2
-	VMULPD     Y7, Y3, Y3
-	VMOVUPS    (DI)(R10*8), Y4
-	VMOVUPS    32(DI)(R10*8), Y5
-	VMOVUPS    64(DI)(R10*8), Y6
-	VMOVUPS    96(DI)(R10*8), Y7
-	VADDPD     Y4, Y0, Y0
-	VADDPD     Y5, Y1, Y1
-	VADDPD     Y6, Y2, Y2
-	VADDPD     Y7, Y3, Y3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R10*8)
-	VMOVUPS    Y1, 32(AX)(R10*8)
-	VMOVUPS    Y2, 64(AX)(R10*8)
-	VMOVUPS    Y3, 96(AX)(R10*8)
-	JMP        stored4
+loop3:
+	VBROADCASTSD (SI), Y0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Y0
+	VBROADCASTSD (DI), Y1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Y1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R10*8)
-	VMOVNTPS Y1, 32(AX)(R10*8)
-	VMOVNTPS Y2, 64(AX)(R10*8)
-	VMOVNTPS Y3, 96(AX)(R10*8)
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(R9*1), Y2
+	VPMOVSXBD 8(CX)(R9*1), Y3
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+	VMULPS    Y0, Y2, Y2
+	VMULPS    Y0, Y3, Y3
+	VADDPS    Y1, Y2, Y2
+	VADDPS    Y1, Y3, Y3
+	VMOVUPS   Y2, (AX)(R9*4)
+	VMOVUPS   Y3, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Y2
+	VPMOVSXBD 8(CX)(R9*1), Y3
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+	VMULPS    Y0, Y2, Y2
+	VMULPS    Y0, Y3, Y3
+	VADDPS    Y1, Y2, Y2
+	VADDPS    Y1, Y3, Y3
+	VMOVNTPS  Y2, (AX)(R9*4)
+	VMOVNTPS  Y3, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleF32ToI8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	VBROADCASTSD (DI), Y4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Y4
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(R9*4), Y5
+	VMOVUPS      32(CX)(R9*4), Y6
+	VMULPS       Y3, Y5, Y5
+	VMULPS       Y3, Y6, Y6
+	VADDPS       Y4, Y5, Y5
+	VADDPS       Y4, Y6, Y6
+	VCMPPS       $0x03, Y5, Y5, Y7
+	VBLENDVPS    Y7, Y0, Y5, Y5
+	VMAXPS       Y1, Y5, Y5
+	VMINPS       Y2, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y7
+	VBLENDVPS    Y7, Y0, Y6, Y6
+	VMAXPS       Y1, Y6, Y6
+	VMINPS       Y2, Y6, Y6
+	VCVTTPS2DQ   Y6, Y6
+	VPACKSSDW    Y6, Y5, Y5
+	VPERMQ       $0xd8, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPACKSSWB    X6, X5, X6
+	VMOVUPS      X6, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(R9*4), Y5
+	VMOVUPS      32(CX)(R9*4), Y6
+	VMULPS       Y3, Y5, Y5
+	VMULPS       Y3, Y6, Y6
+	VADDPS       Y4, Y5, Y5
+	VADDPS       Y4, Y6, Y6
+	VCMPPS       $0x03, Y5, Y5, Y7
+	VBLENDVPS    Y7, Y0, Y5, Y5
+	VMAXPS       Y1, Y5, Y5
+	VMINPS       Y2, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y7
+	VBLENDVPS    Y7, Y0, Y6, Y6
+	VMAXPS       Y1, Y6, Y6
+	VMINPS       Y2, Y6, Y6
+	VCVTTPS2DQ   Y6, Y6
+	VPACKSSDW    Y6, Y5, Y5
+	VPERMQ       $0xd8, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPACKSSWB    X6, X5, X6
+	VMOVNTPS     X6, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleI8ToF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Y0
+	VBROADCASTSD (DI), Y1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Y1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD   (CX)(R9*1), Y2
+	VPMOVSXBD   8(CX)(R9*1), Y3
+	VCVTDQ2PS   Y2, Y2
+	VCVTDQ2PS   Y3, Y3
+	VMULPS      Y0, Y2, Y2
+	VMULPS      Y0, Y3, Y3
+	VADDPS      Y1, Y2, Y2
+	VADDPS      Y1, Y3, Y3
+	VCVTPS2PH   $0x00, Y2, X4
+	VCVTPS2PH   $0x00, Y3, X2
+	VINSERTF128 $0x01, X2, Y4, Y2
+	VMOVUPS     Y2, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch9
+	JMP         stored7
+
+skip8:
+batch10:
+	VPMOVSXBD   (CX)(R9*1), Y2
+	VPMOVSXBD   8(CX)(R9*1), Y3
+	VCVTDQ2PS   Y2, Y2
+	VCVTDQ2PS   Y3, Y3
+	VMULPS      Y0, Y2, Y2
+	VMULPS      Y0, Y3, Y3
+	VADDPS      Y1, Y2, Y2
+	VADDPS      Y1, Y3, Y3
+	VCVTPS2PH   $0x00, Y2, X4
+	VCVTPS2PH   $0x00, Y3, X2
+	VINSERTF128 $0x01, X2, Y4, Y2
+	VMOVNTPS    Y2, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleF16ToI8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	VBROADCASTSD (DI), Y4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Y4
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(R9*2), Y5
+	VCVTPH2PS    16(CX)(R9*2), Y6
+	VMULPS       Y3, Y5, Y5
+	VMULPS       Y3, Y6, Y6
+	VADDPS       Y4, Y5, Y5
+	VADDPS       Y4, Y6, Y6
+	VCMPPS       $0x03, Y5, Y5, Y7
+	VBLENDVPS    Y7, Y0, Y5, Y5
+	VMAXPS       Y1, Y5, Y5
+	VMINPS       Y2, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y7
+	VBLENDVPS    Y7, Y0, Y6, Y6
+	VMAXPS       Y1, Y6, Y6
+	VMINPS       Y2, Y6, Y6
+	VCVTTPS2DQ   Y6, Y6
+	VPACKSSDW    Y6, Y5, Y5
+	VPERMQ       $0xd8, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPACKSSWB    X6, X5, X6
+	VMOVUPS      X6, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(R9*2), Y5
+	VCVTPH2PS    16(CX)(R9*2), Y6
+	VMULPS       Y3, Y5, Y5
+	VMULPS       Y3, Y6, Y6
+	VADDPS       Y4, Y5, Y5
+	VADDPS       Y4, Y6, Y6
+	VCMPPS       $0x03, Y5, Y5, Y7
+	VBLENDVPS    Y7, Y0, Y5, Y5
+	VMAXPS       Y1, Y5, Y5
+	VMINPS       Y2, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y7
+	VBLENDVPS    Y7, Y0, Y6, Y6
+	VMAXPS       Y1, Y6, Y6
+	VMINPS       Y2, Y6, Y6
+	VCVTTPS2DQ   Y6, Y6
+	VPACKSSDW    Y6, Y5, Y5
+	VPERMQ       $0xd8, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPACKSSWB    X6, X5, X6
+	VMOVNTPS     X6, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleI8ToBF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	VBROADCASTSD (DI), Y4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Y4
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Y5
+	VPMOVSXBD 8(CX)(R9*1), Y6
+	VCVTDQ2PS Y5, Y5
+	VCVTDQ2PS Y6, Y6
+	VMULPS    Y3, Y5, Y5
+	VMULPS    Y3, Y6, Y6
+	VADDPS    Y4, Y5, Y5
+	VADDPS    Y4, Y6, Y6
+	VPSRLD    $0x10, Y5, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y5, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y5, Y5, Y5
+	VBLENDVPS Y5, Y2, Y7, Y5
+	VPSRLD    $0x10, Y6, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y6, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y6, Y6, Y6
+	VBLENDVPS Y6, Y2, Y7, Y6
+	VPACKUSDW Y6, Y5, Y5
+	VPERMQ    $0xd8, Y5, Y5
+	VMOVUPS   Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Y5
+	VPMOVSXBD 8(CX)(R9*1), Y6
+	VCVTDQ2PS Y5, Y5
+	VCVTDQ2PS Y6, Y6
+	VMULPS    Y3, Y5, Y5
+	VMULPS    Y3, Y6, Y6
+	VADDPS    Y4, Y5, Y5
+	VADDPS    Y4, Y6, Y6
+	VPSRLD    $0x10, Y5, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y5, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y5, Y5, Y5
+	VBLENDVPS Y5, Y2, Y7, Y5
+	VPSRLD    $0x10, Y6, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y6, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y6, Y6, Y6
+	VBLENDVPS Y6, Y2, Y7, Y6
+	VPACKUSDW Y6, Y5, Y5
+	VPERMQ    $0xd8, Y5, Y5
+	VMOVNTPS  Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleBF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleBF16ToI8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	VBROADCASTSD (DI), Y4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Y4
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(R9*2), Y5
+	VPMOVZXWD    16(CX)(R9*2), Y6
+	VPSLLD       $0x10, Y5, Y5
+	VPSLLD       $0x10, Y6, Y6
+	VMULPS       Y3, Y5, Y5
+	VMULPS       Y3, Y6, Y6
+	VADDPS       Y4, Y5, Y5
+	VADDPS       Y4, Y6, Y6
+	VCMPPS       $0x03, Y5, Y5, Y7
+	VBLENDVPS    Y7, Y0, Y5, Y5
+	VMAXPS       Y1, Y5, Y5
+	VMINPS       Y2, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y7
+	VBLENDVPS    Y7, Y0, Y6, Y6
+	VMAXPS       Y1, Y6, Y6
+	VMINPS       Y2, Y6, Y6
+	VCVTTPS2DQ   Y6, Y6
+	VPACKSSDW    Y6, Y5, Y5
+	VPERMQ       $0xd8, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPACKSSWB    X6, X5, X6
+	VMOVUPS      X6, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(R9*2), Y5
+	VPMOVZXWD    16(CX)(R9*2), Y6
+	VPSLLD       $0x10, Y5, Y5
+	VPSLLD       $0x10, Y6, Y6
+	VMULPS       Y3, Y5, Y5
+	VMULPS       Y3, Y6, Y6
+	VADDPS       Y4, Y5, Y5
+	VADDPS       Y4, Y6, Y6
+	VCMPPS       $0x03, Y5, Y5, Y7
+	VBLENDVPS    Y7, Y0, Y5, Y5
+	VMAXPS       Y1, Y5, Y5
+	VMINPS       Y2, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y7
+	VBLENDVPS    Y7, Y0, Y6, Y6
+	VMAXPS       Y1, Y6, Y6
+	VMINPS       Y2, Y6, Y6
+	VCVTTPS2DQ   Y6, Y6
+	VPACKSSDW    Y6, Y5, Y5
+	VPERMQ       $0xd8, Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPACKSSWB    X6, X5, X6
+	VMOVNTPS     X6, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleU8ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Y0
+	VBROADCASTSD (DI), Y1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Y1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Y2
+	VPMOVZXBD 8(CX)(R9*1), Y3
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+	VMULPS    Y0, Y2, Y2
+	VMULPS    Y0, Y3, Y3
+	VADDPS    Y1, Y2, Y2
+	VADDPS    Y1, Y3, Y3
+	VMOVUPS   Y2, (AX)(R9*4)
+	VMOVUPS   Y3, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Y2
+	VPMOVZXBD 8(CX)(R9*1), Y3
+	VCVTDQ2PS Y2, Y2
+	VCVTDQ2PS Y3, Y3
+	VMULPS    Y0, Y2, Y2
+	VMULPS    Y0, Y3, Y3
+	VADDPS    Y1, Y2, Y2
+	VADDPS    Y1, Y3, Y3
+	VMOVNTPS  Y2, (AX)(R9*4)
+	VMOVNTPS  Y3, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleF32ToU8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y2
+	VCVTPD2PSX   X2, X2
+	VBROADCASTSS X2, Y2
+	VBROADCASTSD (DI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(R9*4), Y4
+	VMOVUPS      32(CX)(R9*4), Y5
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y2, Y5, Y5
+	VADDPS       Y3, Y4, Y4
+	VADDPS       Y3, Y5, Y5
+	VMAXPS       Y0, Y4, Y4
+	VMINPS       Y1, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VPACKUSDW    Y5, Y4, Y4
+	VPERMQ       $0xd8, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPACKUSWB    X5, X4, X5
+	VMOVUPS      X5, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(R9*4), Y4
+	VMOVUPS      32(CX)(R9*4), Y5
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y2, Y5, Y5
+	VADDPS       Y3, Y4, Y4
+	VADDPS       Y3, Y5, Y5
+	VMAXPS       Y0, Y4, Y4
+	VMINPS       Y1, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VPACKUSDW    Y5, Y4, Y4
+	VPERMQ       $0xd8, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPACKUSWB    X5, X4, X5
+	VMOVNTPS     X5, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleU8ToF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Y0
+	VBROADCASTSD (DI), Y1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Y1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD   (CX)(R9*1), Y2
+	VPMOVZXBD   8(CX)(R9*1), Y3
+	VCVTDQ2PS   Y2, Y2
+	VCVTDQ2PS   Y3, Y3
+	VMULPS      Y0, Y2, Y2
+	VMULPS      Y0, Y3, Y3
+	VADDPS      Y1, Y2, Y2
+	VADDPS      Y1, Y3, Y3
+	VCVTPS2PH   $0x00, Y2, X4
+	VCVTPS2PH   $0x00, Y3, X2
+	VINSERTF128 $0x01, X2, Y4, Y2
+	VMOVUPS     Y2, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch9
+	JMP         stored7
+
+skip8:
+batch10:
+	VPMOVZXBD   (CX)(R9*1), Y2
+	VPMOVZXBD   8(CX)(R9*1), Y3
+	VCVTDQ2PS   Y2, Y2
+	VCVTDQ2PS   Y3, Y3
+	VMULPS      Y0, Y2, Y2
+	VMULPS      Y0, Y3, Y3
+	VADDPS      Y1, Y2, Y2
+	VADDPS      Y1, Y3, Y3
+	VCVTPS2PH   $0x00, Y2, X4
+	VCVTPS2PH   $0x00, Y3, X2
+	VINSERTF128 $0x01, X2, Y4, Y2
+	VMOVNTPS    Y2, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleF16ToU8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y2
+	VCVTPD2PSX   X2, X2
+	VBROADCASTSS X2, Y2
+	VBROADCASTSD (DI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(R9*2), Y4
+	VCVTPH2PS    16(CX)(R9*2), Y5
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y2, Y5, Y5
+	VADDPS       Y3, Y4, Y4
+	VADDPS       Y3, Y5, Y5
+	VMAXPS       Y0, Y4, Y4
+	VMINPS       Y1, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VPACKUSDW    Y5, Y4, Y4
+	VPERMQ       $0xd8, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPACKUSWB    X5, X4, X5
+	VMOVUPS      X5, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(R9*2), Y4
+	VCVTPH2PS    16(CX)(R9*2), Y5
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y2, Y5, Y5
+	VADDPS       Y3, Y4, Y4
+	VADDPS       Y3, Y5, Y5
+	VMAXPS       Y0, Y4, Y4
+	VMINPS       Y1, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VPACKUSDW    Y5, Y4, Y4
+	VPERMQ       $0xd8, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPACKUSWB    X5, X4, X5
+	VMOVNTPS     X5, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleU8ToBF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	VBROADCASTSD (DI), Y4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Y4
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Y5
+	VPMOVZXBD 8(CX)(R9*1), Y6
+	VCVTDQ2PS Y5, Y5
+	VCVTDQ2PS Y6, Y6
+	VMULPS    Y3, Y5, Y5
+	VMULPS    Y3, Y6, Y6
+	VADDPS    Y4, Y5, Y5
+	VADDPS    Y4, Y6, Y6
+	VPSRLD    $0x10, Y5, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y5, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y5, Y5, Y5
+	VBLENDVPS Y5, Y2, Y7, Y5
+	VPSRLD    $0x10, Y6, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y6, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y6, Y6, Y6
+	VBLENDVPS Y6, Y2, Y7, Y6
+	VPACKUSDW Y6, Y5, Y5
+	VPERMQ    $0xd8, Y5, Y5
+	VMOVUPS   Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Y5
+	VPMOVZXBD 8(CX)(R9*1), Y6
+	VCVTDQ2PS Y5, Y5
+	VCVTDQ2PS Y6, Y6
+	VMULPS    Y3, Y5, Y5
+	VMULPS    Y3, Y6, Y6
+	VADDPS    Y4, Y5, Y5
+	VADDPS    Y4, Y6, Y6
+	VPSRLD    $0x10, Y5, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y5, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y5, Y5, Y5
+	VBLENDVPS Y5, Y2, Y7, Y5
+	VPSRLD    $0x10, Y6, Y7
+	VANDPS    Y0, Y7, Y7
+	VPADDD    Y1, Y6, Y8
+	VPADDD    Y7, Y8, Y7
+	VPSRLD    $0x10, Y7, Y7
+	VCMPPS    $0x03, Y6, Y6, Y6
+	VBLENDVPS Y6, Y2, Y7, Y6
+	VPACKUSDW Y6, Y5, Y5
+	VPERMQ    $0xd8, Y5, Y5
+	VMOVNTPS  Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleBF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleBF16ToU8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Y2
+	VCVTPD2PSX   X2, X2
+	VBROADCASTSS X2, Y2
+	VBROADCASTSD (DI), Y3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Y3
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(R9*2), Y4
+	VPMOVZXWD    16(CX)(R9*2), Y5
+	VPSLLD       $0x10, Y4, Y4
+	VPSLLD       $0x10, Y5, Y5
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y2, Y5, Y5
+	VADDPS       Y3, Y4, Y4
+	VADDPS       Y3, Y5, Y5
+	VMAXPS       Y0, Y4, Y4
+	VMINPS       Y1, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VPACKUSDW    Y5, Y4, Y4
+	VPERMQ       $0xd8, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPACKUSWB    X5, X4, X5
+	VMOVUPS      X5, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(R9*2), Y4
+	VPMOVZXWD    16(CX)(R9*2), Y5
+	VPSLLD       $0x10, Y4, Y4
+	VPSLLD       $0x10, Y5, Y5
+	VMULPS       Y2, Y4, Y4
+	VMULPS       Y2, Y5, Y5
+	VADDPS       Y3, Y4, Y4
+	VADDPS       Y3, Y5, Y5
+	VMAXPS       Y0, Y4, Y4
+	VMINPS       Y1, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VMAXPS       Y0, Y5, Y5
+	VMINPS       Y1, Y5, Y5
+	VCVTTPS2DQ   Y5, Y5
+	VPACKUSDW    Y5, Y4, Y4
+	VPERMQ       $0xd8, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPACKUSWB    X5, X4, X5
+	VMOVNTPS     X5, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·applyScaleEachF32ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS (CX)(R9*4), Y0
+	VMOVUPS 32(CX)(R9*4), Y1
+	VMOVUPS (SI)(R9*4), Y2
+	VMOVUPS 32(SI)(R9*4), Y3
+	VMULPS  Y2, Y0, Y0
+	VMULPS  Y3, Y1, Y1
+	VMOVUPS (DI)(R9*4), Y2
+	VMOVUPS 32(DI)(R9*4), Y3
+	VADDPS  Y2, Y0, Y0
+	VADDPS  Y3, Y1, Y1
+	VMOVUPS Y0, (AX)(R9*4)
+	VMOVUPS Y1, 32(AX)(R9*4)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*4), Y0
+	VMOVUPS  32(CX)(R9*4), Y1
+	VMOVUPS  (SI)(R9*4), Y2
+	VMOVUPS  32(SI)(R9*4), Y3
+	VMULPS   Y2, Y0, Y0
+	VMULPS   Y3, Y1, Y1
+	VMOVUPS  (DI)(R9*4), Y2
+	VMOVUPS  32(DI)(R9*4), Y3
+	VADDPS   Y2, Y0, Y0
+	VADDPS   Y3, Y1, Y1
+	VMOVNTPS Y0, (AX)(R9*4)
+	VMOVNTPS Y1, 32(AX)(R9*4)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF64ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·applyScaleEachF64ToF64AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS (CX)(R9*8), Y0
+	VMOVUPS 32(CX)(R9*8), Y1
+	VMOVUPS 64(CX)(R9*8), Y2
+	VMOVUPS 96(CX)(R9*8), Y3
+	VMOVUPS (SI)(R9*8), Y4
+	VMOVUPS 32(SI)(R9*8), Y5
+	VMOVUPS 64(SI)(R9*8), Y6
+	VMOVUPS 96(SI)(R9*8), Y7
+	VMULPD  Y4, Y0, Y0
+	VMULPD  Y5, Y1, Y1
+	VMULPD  Y6, Y2, Y2
+	VMULPD  Y7, Y3, Y3
+	VMOVUPS (DI)(R9*8), Y4
+	VMOVUPS 32(DI)(R9*8), Y5
+	VMOVUPS 64(DI)(R9*8), Y6
+	VMOVUPS 96(DI)(R9*8), Y7
+	VADDPD  Y4, Y0, Y0
+	VADDPD  Y5, Y1, Y1
+	VADDPD  Y6, Y2, Y2
+	VADDPD  Y7, Y3, Y3
+	VMOVUPS Y0, (AX)(R9*8)
+	VMOVUPS Y1, 32(AX)(R9*8)
+	VMOVUPS Y2, 64(AX)(R9*8)
+	VMOVUPS Y3, 96(AX)(R9*8)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*8), Y0
+	VMOVUPS  32(CX)(R9*8), Y1
+	VMOVUPS  64(CX)(R9*8), Y2
+	VMOVUPS  96(CX)(R9*8), Y3
+	VMOVUPS  (SI)(R9*8), Y4
+	VMOVUPS  32(SI)(R9*8), Y5
+	VMOVUPS  64(SI)(R9*8), Y6
+	VMOVUPS  96(SI)(R9*8), Y7
+	VMULPD   Y4, Y0, Y0
+	VMULPD   Y5, Y1, Y1
+	VMULPD   Y6, Y2, Y2
+	VMULPD   Y7, Y3, Y3
+	VMOVUPS  (DI)(R9*8), Y4
+	VMOVUPS  32(DI)(R9*8), Y5
+	VMOVUPS  64(DI)(R9*8), Y6
+	VMOVUPS  96(DI)(R9*8), Y7
+	VADDPD   Y4, Y0, Y0
+	VADDPD   Y5, Y1, Y1
+	VADDPD   Y6, Y2, Y2
+	VADDPD   Y7, Y3, Y3
+	VMOVNTPS Y0, (AX)(R9*8)
+	VMOVNTPS Y1, 32(AX)(R9*8)
+	VMOVNTPS Y2, 64(AX)(R9*8)
+	VMOVNTPS Y3, 96(AX)(R9*8)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF8E4M3ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachF8E4M3ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(R9*1), Y4
+	VPSLLW       $0x07, Y4, Y4
+	VANDPS       Y0, Y4, Y4
+	VPADDW       Y1, Y4, Y5
+	VANDPS       Y2, Y5, Y5
+	VORPS        Y5, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       Y3, Y4, Y4
+	VMULPS       Y3, Y5, Y5
+	VMOVUPS      (SI)(R9*4), Y6
+	VMOVUPS      32(SI)(R9*4), Y7
+	VMULPS       Y6, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	VMOVUPS      (DI)(R9*4), Y6
+	VMOVUPS      32(DI)(R9*4), Y7
+	VADDPS       Y6, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+	VMOVUPS      Y4, (AX)(R9*4)
+	VMOVUPS      Y5, 32(AX)(R9*4)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(R9*1), Y4
+	VPSLLW       $0x07, Y4, Y4
+	VANDPS       Y0, Y4, Y4
+	VPADDW       Y1, Y4, Y5
+	VANDPS       Y2, Y5, Y5
+	VORPS        Y5, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y5
+	VMULPS       Y3, Y4, Y4
+	VMULPS       Y3, Y5, Y5
+	VMOVUPS      (SI)(R9*4), Y6
+	VMOVUPS      32(SI)(R9*4), Y7
+	VMULPS       Y6, Y4, Y4
+	VMULPS       Y7, Y5, Y5
+	VMOVUPS      (DI)(R9*4), Y6
+	VMOVUPS      32(DI)(R9*4), Y7
+	VADDPS       Y6, Y4, Y4
+	VADDPS       Y7, Y5, Y5
+	VMOVNTPS     Y4, (AX)(R9*4)
+	VMOVNTPS     Y5, 32(AX)(R9*4)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachF32ToF8E4M3AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x0000007f0000007f, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(R9*4), Y8
+	VMOVUPS      32(CX)(R9*4), Y9
+	VMOVUPS      (SI)(R9*4), Y10
+	VMOVUPS      32(SI)(R9*4), Y11
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y11, Y9, Y9
+	VMOVUPS      (DI)(R9*4), Y10
+	VMOVUPS      32(DI)(R9*4), Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVUPS      X9, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(R9*4), Y8
+	VMOVUPS      32(CX)(R9*4), Y9
+	VMOVUPS      (SI)(R9*4), Y10
+	VMOVUPS      32(SI)(R9*4), Y11
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y11, Y9, Y9
+	VMOVUPS      (DI)(R9*4), Y10
+	VMOVUPS      32(DI)(R9*4), Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF8E4M3ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachF8E4M3ToF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(R9*1), Y4
+	VPSLLW       $0x07, Y4, Y4
+	VANDPS       Y0, Y4, Y4
+	VPADDW       Y1, Y4, Y6
+	VANDPS       Y2, Y6, Y6
+	VORPS        Y6, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y6
+	VMULPS       Y3, Y4, Y4
+	VMULPS       Y3, Y6, Y6
+	VMOVUPS      (SI)(R9*4), Y7
+	VMOVUPS      32(SI)(R9*4), Y8
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y8, Y6, Y6
+	VMOVUPS      (DI)(R9*4), Y7
+	VMOVUPS      32(DI)(R9*4), Y8
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y8, Y6, Y6
+	VCVTPS2PH    $0x00, Y4, X5
+	VCVTPS2PH    $0x00, Y6, X4
+	VINSERTF128  $0x01, X4, Y5, Y4
+	VMOVUPS      Y4, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(R9*1), Y4
+	VPSLLW       $0x07, Y4, Y4
+	VANDPS       Y0, Y4, Y4
+	VPADDW       Y1, Y4, Y6
+	VANDPS       Y2, Y6, Y6
+	VORPS        Y6, Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VCVTPH2PS    X4, Y4
+	VCVTPH2PS    X5, Y6
+	VMULPS       Y3, Y4, Y4
+	VMULPS       Y3, Y6, Y6
+	VMOVUPS      (SI)(R9*4), Y7
+	VMOVUPS      32(SI)(R9*4), Y8
+	VMULPS       Y7, Y4, Y4
+	VMULPS       Y8, Y6, Y6
+	VMOVUPS      (DI)(R9*4), Y7
+	VMOVUPS      32(DI)(R9*4), Y8
+	VADDPS       Y7, Y4, Y4
+	VADDPS       Y8, Y6, Y6
+	VCVTPS2PH    $0x00, Y4, X5
+	VCVTPS2PH    $0x00, Y6, X4
+	VINSERTF128  $0x01, X4, Y5, Y4
+	VMOVNTPS     Y4, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachF16ToF8E4M3AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x0000007f0000007f, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(R9*2), Y8
+	VCVTPH2PS    16(CX)(R9*2), Y9
+	VMOVUPS      (SI)(R9*4), Y10
+	VMOVUPS      32(SI)(R9*4), Y11
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y11, Y9, Y9
+	VMOVUPS      (DI)(R9*4), Y10
+	VMOVUPS      32(DI)(R9*4), Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVUPS      X9, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(R9*2), Y8
+	VCVTPH2PS    16(CX)(R9*2), Y9
+	VMOVUPS      (SI)(R9*4), Y10
+	VMOVUPS      32(SI)(R9*4), Y11
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y11, Y9, Y9
+	VMOVUPS      (DI)(R9*4), Y10
+	VMOVUPS      32(DI)(R9*4), Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF8E4M3ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachF8E4M3ToBF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW    (CX)(R9*1), Y7
+	VPSLLW       $0x07, Y7, Y7
+	VANDPS       Y0, Y7, Y7
+	VPADDW       Y1, Y7, Y8
+	VANDPS       Y2, Y8, Y8
+	VORPS        Y8, Y7, Y7
+	VEXTRACTI128 $0x01, Y7, X8
+	VCVTPH2PS    X7, Y7
+	VCVTPH2PS    X8, Y8
+	VMULPS       Y3, Y7, Y7
+	VMULPS       Y3, Y8, Y8
+	VMOVUPS      (SI)(R9*4), Y9
+	VMOVUPS      32(SI)(R9*4), Y10
+	VMULPS       Y9, Y7, Y7
+	VMULPS       Y10, Y8, Y8
+	VMOVUPS      (DI)(R9*4), Y9
+	VMOVUPS      32(DI)(R9*4), Y10
+	VADDPS       Y9, Y7, Y7
+	VADDPS       Y10, Y8, Y8
+	VPSRLD       $0x10, Y7, Y9
+	VANDPS       Y4, Y9, Y9
+	VPADDD       Y5, Y7, Y10
+	VPADDD       Y9, Y10, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VCMPPS       $0x03, Y7, Y7, Y7
+	VBLENDVPS    Y7, Y6, Y9, Y7
+	VPSRLD       $0x10, Y8, Y9
+	VANDPS       Y4, Y9, Y9
+	VPADDD       Y5, Y8, Y10
+	VPADDD       Y9, Y10, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VCMPPS       $0x03, Y8, Y8, Y8
+	VBLENDVPS    Y8, Y6, Y9, Y8
+	VPACKUSDW    Y8, Y7, Y7
+	VPERMQ       $0xd8, Y7, Y7
+	VMOVUPS      Y7, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVSXBW    (CX)(R9*1), Y7
+	VPSLLW       $0x07, Y7, Y7
+	VANDPS       Y0, Y7, Y7
+	VPADDW       Y1, Y7, Y8
+	VANDPS       Y2, Y8, Y8
+	VORPS        Y8, Y7, Y7
+	VEXTRACTI128 $0x01, Y7, X8
+	VCVTPH2PS    X7, Y7
+	VCVTPH2PS    X8, Y8
+	VMULPS       Y3, Y7, Y7
+	VMULPS       Y3, Y8, Y8
+	VMOVUPS      (SI)(R9*4), Y9
+	VMOVUPS      32(SI)(R9*4), Y10
+	VMULPS       Y9, Y7, Y7
+	VMULPS       Y10, Y8, Y8
+	VMOVUPS      (DI)(R9*4), Y9
+	VMOVUPS      32(DI)(R9*4), Y10
+	VADDPS       Y9, Y7, Y7
+	VADDPS       Y10, Y8, Y8
+	VPSRLD       $0x10, Y7, Y9
+	VANDPS       Y4, Y9, Y9
+	VPADDD       Y5, Y7, Y10
+	VPADDD       Y9, Y10, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VCMPPS       $0x03, Y7, Y7, Y7
+	VBLENDVPS    Y7, Y6, Y9, Y7
+	VPSRLD       $0x10, Y8, Y9
+	VANDPS       Y4, Y9, Y9
+	VPADDD       Y5, Y8, Y10
+	VPADDD       Y9, Y10, Y9
+	VPSRLD       $0x10, Y9, Y9
+	VCMPPS       $0x03, Y8, Y8, Y8
+	VBLENDVPS    Y8, Y6, Y9, Y8
+	VPACKUSDW    Y8, Y7, Y7
+	VPERMQ       $0xd8, Y7, Y7
+	VMOVNTPS     Y7, (AX)(R9*2)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachBF16ToF8E4M3AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachBF16ToF8E4M3AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Y5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Y6
+	MOVQ         $0x0000007f0000007f, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Y7
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(R9*2), Y8
+	VPMOVZXWD    16(CX)(R9*2), Y9
+	VPSLLD       $0x10, Y8, Y8
+	VPSLLD       $0x10, Y9, Y9
+	VMOVUPS      (SI)(R9*4), Y10
+	VMOVUPS      32(SI)(R9*4), Y11
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y11, Y9, Y9
+	VMOVUPS      (DI)(R9*4), Y10
+	VMOVUPS      32(DI)(R9*4), Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVUPS      X9, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(R9*2), Y8
+	VPMOVZXWD    16(CX)(R9*2), Y9
+	VPSLLD       $0x10, Y8, Y8
+	VPSLLD       $0x10, Y9, Y9
+	VMOVUPS      (SI)(R9*4), Y10
+	VMOVUPS      32(SI)(R9*4), Y11
+	VMULPS       Y10, Y8, Y8
+	VMULPS       Y11, Y9, Y9
+	VMOVUPS      (DI)(R9*4), Y10
+	VMOVUPS      32(DI)(R9*4), Y11
+	VADDPS       Y10, Y8, Y8
+	VADDPS       Y11, Y9, Y9
+	VANDPS       Y0, Y8, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y8, Y8
+	VANDPS       Y2, Y8, Y8
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y8, Y10, Y8
+	VANDPS       Y0, Y9, Y10
+	VMINPS       Y10, Y5, Y10
+	VPMINUD      Y6, Y10, Y10
+	VANDPS       Y1, Y10, Y11
+	VPMAXUD      Y3, Y11, Y11
+	VPADDD       Y4, Y11, Y12
+	VADDPS       Y12, Y10, Y10
+	VPSRLD       $0x14, Y11, Y11
+	VPADDD       Y11, Y10, Y10
+	VPSRLD       $0x18, Y9, Y9
+	VANDPS       Y2, Y9, Y9
+	VANDPS       Y7, Y10, Y10
+	VORPS        Y9, Y10, Y9
+	VPACKUSDW    Y9, Y8, Y8
+	VPERMQ       $0xd8, Y8, Y8
+	VEXTRACTI128 $0x01, Y8, X9
+	VPACKUSWB    X9, X8, X9
+	VMOVNTPS     X9, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachI8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachI8ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Y0
+	VPMOVSXBD 8(CX)(R9*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   (SI)(R9*4), Y2
+	VMOVUPS   32(SI)(R9*4), Y3
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y3, Y1, Y1
+	VMOVUPS   (DI)(R9*4), Y2
+	VMOVUPS   32(DI)(R9*4), Y3
+	VADDPS    Y2, Y0, Y0
+	VADDPS    Y3, Y1, Y1
+	VMOVUPS   Y0, (AX)(R9*4)
+	VMOVUPS   Y1, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Y0
+	VPMOVSXBD 8(CX)(R9*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   (SI)(R9*4), Y2
+	VMOVUPS   32(SI)(R9*4), Y3
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y3, Y1, Y1
+	VMOVUPS   (DI)(R9*4), Y2
+	VMOVUPS   32(DI)(R9*4), Y3
+	VADDPS    Y2, Y0, Y0
+	VADDPS    Y3, Y1, Y1
+	VMOVNTPS  Y0, (AX)(R9*4)
+	VMOVNTPS  Y1, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachF32ToI8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(R9*4), Y3
+	VMOVUPS      32(CX)(R9*4), Y4
+	VMOVUPS      (SI)(R9*4), Y5
+	VMOVUPS      32(SI)(R9*4), Y6
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMOVUPS      (DI)(R9*4), Y5
+	VMOVUPS      32(DI)(R9*4), Y6
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VCMPPS       $0x03, Y3, Y3, Y5
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMAXPS       Y1, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y5
+	VBLENDVPS    Y5, Y0, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y2, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVUPS      X4, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(R9*4), Y3
+	VMOVUPS      32(CX)(R9*4), Y4
+	VMOVUPS      (SI)(R9*4), Y5
+	VMOVUPS      32(SI)(R9*4), Y6
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMOVUPS      (DI)(R9*4), Y5
+	VMOVUPS      32(DI)(R9*4), Y6
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VCMPPS       $0x03, Y3, Y3, Y5
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMAXPS       Y1, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y5
+	VBLENDVPS    Y5, Y0, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y2, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVNTPS     X4, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachI8ToF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD   (CX)(R9*1), Y0
+	VPMOVSXBD   8(CX)(R9*1), Y1
+	VCVTDQ2PS   Y0, Y0
+	VCVTDQ2PS   Y1, Y1
+	VMOVUPS     (SI)(R9*4), Y3
+	VMOVUPS     32(SI)(R9*4), Y4
+	VMULPS      Y3, Y0, Y0
+	VMULPS      Y4, Y1, Y1
+	VMOVUPS     (DI)(R9*4), Y3
+	VMOVUPS     32(DI)(R9*4), Y4
+	VADDPS      Y3, Y0, Y0
+	VADDPS      Y4, Y1, Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVUPS     Y0, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch9
+	JMP         stored7
+
+skip8:
+batch10:
+	VPMOVSXBD   (CX)(R9*1), Y0
+	VPMOVSXBD   8(CX)(R9*1), Y1
+	VCVTDQ2PS   Y0, Y0
+	VCVTDQ2PS   Y1, Y1
+	VMOVUPS     (SI)(R9*4), Y3
+	VMOVUPS     32(SI)(R9*4), Y4
+	VMULPS      Y3, Y0, Y0
+	VMULPS      Y4, Y1, Y1
+	VMOVUPS     (DI)(R9*4), Y3
+	VMOVUPS     32(DI)(R9*4), Y4
+	VADDPS      Y3, Y0, Y0
+	VADDPS      Y4, Y1, Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVNTPS    Y0, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachF16ToI8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(R9*2), Y3
+	VCVTPH2PS    16(CX)(R9*2), Y4
+	VMOVUPS      (SI)(R9*4), Y5
+	VMOVUPS      32(SI)(R9*4), Y6
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMOVUPS      (DI)(R9*4), Y5
+	VMOVUPS      32(DI)(R9*4), Y6
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VCMPPS       $0x03, Y3, Y3, Y5
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMAXPS       Y1, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y5
+	VBLENDVPS    Y5, Y0, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y2, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVUPS      X4, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(R9*2), Y3
+	VCVTPH2PS    16(CX)(R9*2), Y4
+	VMOVUPS      (SI)(R9*4), Y5
+	VMOVUPS      32(SI)(R9*4), Y6
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMOVUPS      (DI)(R9*4), Y5
+	VMOVUPS      32(DI)(R9*4), Y6
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VCMPPS       $0x03, Y3, Y3, Y5
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMAXPS       Y1, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y5
+	VBLENDVPS    Y5, Y0, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y2, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVNTPS     X4, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachI8ToBF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Y3
+	VPMOVSXBD 8(CX)(R9*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VMOVUPS   (SI)(R9*4), Y5
+	VMOVUPS   32(SI)(R9*4), Y6
+	VMULPS    Y5, Y3, Y3
+	VMULPS    Y6, Y4, Y4
+	VMOVUPS   (DI)(R9*4), Y5
+	VMOVUPS   32(DI)(R9*4), Y6
+	VADDPS    Y5, Y3, Y3
+	VADDPS    Y6, Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVUPS   Y3, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Y3
+	VPMOVSXBD 8(CX)(R9*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VMOVUPS   (SI)(R9*4), Y5
+	VMOVUPS   32(SI)(R9*4), Y6
+	VMULPS    Y5, Y3, Y3
+	VMULPS    Y6, Y4, Y4
+	VMOVUPS   (DI)(R9*4), Y5
+	VMOVUPS   32(DI)(R9*4), Y6
+	VADDPS    Y5, Y3, Y3
+	VADDPS    Y6, Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVNTPS  Y3, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachBF16ToI8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachBF16ToI8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(R9*2), Y3
+	VPMOVZXWD    16(CX)(R9*2), Y4
+	VPSLLD       $0x10, Y3, Y3
+	VPSLLD       $0x10, Y4, Y4
+	VMOVUPS      (SI)(R9*4), Y5
+	VMOVUPS      32(SI)(R9*4), Y6
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMOVUPS      (DI)(R9*4), Y5
+	VMOVUPS      32(DI)(R9*4), Y6
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VCMPPS       $0x03, Y3, Y3, Y5
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMAXPS       Y1, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y5
+	VBLENDVPS    Y5, Y0, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y2, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVUPS      X4, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(R9*2), Y3
+	VPMOVZXWD    16(CX)(R9*2), Y4
+	VPSLLD       $0x10, Y3, Y3
+	VPSLLD       $0x10, Y4, Y4
+	VMOVUPS      (SI)(R9*4), Y5
+	VMOVUPS      32(SI)(R9*4), Y6
+	VMULPS       Y5, Y3, Y3
+	VMULPS       Y6, Y4, Y4
+	VMOVUPS      (DI)(R9*4), Y5
+	VMOVUPS      32(DI)(R9*4), Y6
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y6, Y4, Y4
+	VCMPPS       $0x03, Y3, Y3, Y5
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMAXPS       Y1, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y5
+	VBLENDVPS    Y5, Y0, Y4, Y4
+	VMAXPS       Y1, Y4, Y4
+	VMINPS       Y2, Y4, Y4
+	VCVTTPS2DQ   Y4, Y4
+	VPACKSSDW    Y4, Y3, Y3
+	VPERMQ       $0xd8, Y3, Y3
+	VEXTRACTI128 $0x01, Y3, X4
+	VPACKSSWB    X4, X3, X4
+	VMOVNTPS     X4, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachU8ToF32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachU8ToF32AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Y0
+	VPMOVZXBD 8(CX)(R9*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   (SI)(R9*4), Y2
+	VMOVUPS   32(SI)(R9*4), Y3
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y3, Y1, Y1
+	VMOVUPS   (DI)(R9*4), Y2
+	VMOVUPS   32(DI)(R9*4), Y3
+	VADDPS    Y2, Y0, Y0
+	VADDPS    Y3, Y1, Y1
+	VMOVUPS   Y0, (AX)(R9*4)
+	VMOVUPS   Y1, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Y0
+	VPMOVZXBD 8(CX)(R9*1), Y1
+	VCVTDQ2PS Y0, Y0
+	VCVTDQ2PS Y1, Y1
+	VMOVUPS   (SI)(R9*4), Y2
+	VMOVUPS   32(SI)(R9*4), Y3
+	VMULPS    Y2, Y0, Y0
+	VMULPS    Y3, Y1, Y1
+	VMOVUPS   (DI)(R9*4), Y2
+	VMOVUPS   32(DI)(R9*4), Y3
+	VADDPS    Y2, Y0, Y0
+	VADDPS    Y3, Y1, Y1
+	VMOVNTPS  Y0, (AX)(R9*4)
+	VMOVNTPS  Y1, 32(AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachF32ToU8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS      (CX)(R9*4), Y2
+	VMOVUPS      32(CX)(R9*4), Y3
+	VMOVUPS      (SI)(R9*4), Y4
+	VMOVUPS      32(SI)(R9*4), Y5
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMOVUPS      (DI)(R9*4), Y4
+	VMOVUPS      32(DI)(R9*4), Y5
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VMAXPS       Y0, Y2, Y2
+	VMINPS       Y1, Y2, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMAXPS       Y0, Y3, Y3
+	VMINPS       Y1, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVUPS      X3, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(R9*4), Y2
+	VMOVUPS      32(CX)(R9*4), Y3
+	VMOVUPS      (SI)(R9*4), Y4
+	VMOVUPS      32(SI)(R9*4), Y5
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMOVUPS      (DI)(R9*4), Y4
+	VMOVUPS      32(DI)(R9*4), Y5
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VMAXPS       Y0, Y2, Y2
+	VMINPS       Y1, Y2, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMAXPS       Y0, Y3, Y3
+	VMINPS       Y1, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVNTPS     X3, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachU8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachU8ToF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD   (CX)(R9*1), Y0
+	VPMOVZXBD   8(CX)(R9*1), Y1
+	VCVTDQ2PS   Y0, Y0
+	VCVTDQ2PS   Y1, Y1
+	VMOVUPS     (SI)(R9*4), Y3
+	VMOVUPS     32(SI)(R9*4), Y4
+	VMULPS      Y3, Y0, Y0
+	VMULPS      Y4, Y1, Y1
+	VMOVUPS     (DI)(R9*4), Y3
+	VMOVUPS     32(DI)(R9*4), Y4
+	VADDPS      Y3, Y0, Y0
+	VADDPS      Y4, Y1, Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVUPS     Y0, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch9
+	JMP         stored7
+
+skip8:
+batch10:
+	VPMOVZXBD   (CX)(R9*1), Y0
+	VPMOVZXBD   8(CX)(R9*1), Y1
+	VCVTDQ2PS   Y0, Y0
+	VCVTDQ2PS   Y1, Y1
+	VMOVUPS     (SI)(R9*4), Y3
+	VMOVUPS     32(SI)(R9*4), Y4
+	VMULPS      Y3, Y0, Y0
+	VMULPS      Y4, Y1, Y1
+	VMOVUPS     (DI)(R9*4), Y3
+	VMOVUPS     32(DI)(R9*4), Y4
+	VADDPS      Y3, Y0, Y0
+	VADDPS      Y4, Y1, Y1
+	VCVTPS2PH   $0x00, Y0, X2
+	VCVTPS2PH   $0x00, Y1, X0
+	VINSERTF128 $0x01, X0, Y2, Y0
+	VMOVNTPS    Y0, (AX)(R9*2)
+	ADDQ        $+16, R9
+	CMPQ        R9, R11
+	JLE         batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, F16C, MMX+
+TEXT ·applyScaleEachF16ToU8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS    (CX)(R9*2), Y2
+	VCVTPH2PS    16(CX)(R9*2), Y3
+	VMOVUPS      (SI)(R9*4), Y4
+	VMOVUPS      32(SI)(R9*4), Y5
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMOVUPS      (DI)(R9*4), Y4
+	VMOVUPS      32(DI)(R9*4), Y5
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VMAXPS       Y0, Y2, Y2
+	VMINPS       Y1, Y2, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMAXPS       Y0, Y3, Y3
+	VMINPS       Y1, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVUPS      X3, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPH2PS    (CX)(R9*2), Y2
+	VCVTPH2PS    16(CX)(R9*2), Y3
+	VMOVUPS      (SI)(R9*4), Y4
+	VMOVUPS      32(SI)(R9*4), Y5
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMOVUPS      (DI)(R9*4), Y4
+	VMOVUPS      32(DI)(R9*4), Y5
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VMAXPS       Y0, Y2, Y2
+	VMINPS       Y1, Y2, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMAXPS       Y0, Y3, Y3
+	VMINPS       Y1, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVNTPS     X3, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachU8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachU8ToBF16AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Y3
+	VPMOVZXBD 8(CX)(R9*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VMOVUPS   (SI)(R9*4), Y5
+	VMOVUPS   32(SI)(R9*4), Y6
+	VMULPS    Y5, Y3, Y3
+	VMULPS    Y6, Y4, Y4
+	VMOVUPS   (DI)(R9*4), Y5
+	VMOVUPS   32(DI)(R9*4), Y6
+	VADDPS    Y5, Y3, Y3
+	VADDPS    Y6, Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVUPS   Y3, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Y3
+	VPMOVZXBD 8(CX)(R9*1), Y4
+	VCVTDQ2PS Y3, Y3
+	VCVTDQ2PS Y4, Y4
+	VMOVUPS   (SI)(R9*4), Y5
+	VMOVUPS   32(SI)(R9*4), Y6
+	VMULPS    Y5, Y3, Y3
+	VMULPS    Y6, Y4, Y4
+	VMOVUPS   (DI)(R9*4), Y5
+	VMOVUPS   32(DI)(R9*4), Y6
+	VADDPS    Y5, Y3, Y3
+	VADDPS    Y6, Y4, Y4
+	VPSRLD    $0x10, Y3, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y3, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y3, Y3, Y3
+	VBLENDVPS Y3, Y2, Y5, Y3
+	VPSRLD    $0x10, Y4, Y5
+	VANDPS    Y0, Y5, Y5
+	VPADDD    Y1, Y4, Y6
+	VPADDD    Y5, Y6, Y5
+	VPSRLD    $0x10, Y5, Y5
+	VCMPPS    $0x03, Y4, Y4, Y4
+	VBLENDVPS Y4, Y2, Y5, Y4
+	VPACKUSDW Y4, Y3, Y3
+	VPERMQ    $0xd8, Y3, Y3
+	VMOVNTPS  Y3, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachBF16ToU8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·applyScaleEachBF16ToU8AVX2(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD    (CX)(R9*2), Y2
+	VPMOVZXWD    16(CX)(R9*2), Y3
+	VPSLLD       $0x10, Y2, Y2
+	VPSLLD       $0x10, Y3, Y3
+	VMOVUPS      (SI)(R9*4), Y4
+	VMOVUPS      32(SI)(R9*4), Y5
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMOVUPS      (DI)(R9*4), Y4
+	VMOVUPS      32(DI)(R9*4), Y5
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VMAXPS       Y0, Y2, Y2
+	VMINPS       Y1, Y2, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMAXPS       Y0, Y3, Y3
+	VMINPS       Y1, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVUPS      X3, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VPMOVZXWD    (CX)(R9*2), Y2
+	VPMOVZXWD    16(CX)(R9*2), Y3
+	VPSLLD       $0x10, Y2, Y2
+	VPSLLD       $0x10, Y3, Y3
+	VMOVUPS      (SI)(R9*4), Y4
+	VMOVUPS      32(SI)(R9*4), Y5
+	VMULPS       Y4, Y2, Y2
+	VMULPS       Y5, Y3, Y3
+	VMOVUPS      (DI)(R9*4), Y4
+	VMOVUPS      32(DI)(R9*4), Y5
+	VADDPS       Y4, Y2, Y2
+	VADDPS       Y5, Y3, Y3
+	VMAXPS       Y0, Y2, Y2
+	VMINPS       Y1, Y2, Y2
+	VCVTTPS2DQ   Y2, Y2
+	VMAXPS       Y0, Y3, Y3
+	VMINPS       Y1, Y3, Y3
+	VCVTTPS2DQ   Y3, Y3
+	VPACKUSDW    Y3, Y2, Y2
+	VPERMQ       $0xd8, Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPACKUSWB    X3, X2, X3
+	VMOVNTPS     X3, (AX)(R9*1)
+	ADDQ         $+16, R9
+	CMPQ         R9, R11
+	JLE          batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET

@@ -4,384 +4,561 @@
 
 #include "go_asm.h"
 
-// func copyAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·copyAVX512(SB), $48-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	CMPB Args_Stream+0(DX), $0x00
-	JNE  skip2
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func copyAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, CMOV, MMX+
+TEXT ·copyAVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop3:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	CMPB Args_Stream+0(DX), $0x00
+	JNE  skip3
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop4:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip5
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	MOVQ       $-1, R10
-	BZHIQ      R8, R10, R10
-	KMOVQ      R10, K1
-	VMOVDQU8.Z (CX)(R9*1), K1, Z0
-	VMOVDQU8   Z0, K1, (AX)(R9*1)
-
-skip5:
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+64, R9
-	CMPQ R8, R9
-	JGT  skip6
-
-line7:
-	PREFETCHT1 (DI)(R8*1)
-	VMOVUPS    (CX)(R8*1), Z0
-	VMOVUPS    Z0, (AX)(R8*1)
-	ADDQ       $+64, R8
-	CMPQ       R8, R9
-	JLE        line7
-
-skip6:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip8
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	MOVQ       $-1, DI
-	BZHIQ      R9, DI, DI
-	KMOVQ      DI, K1
-	VMOVDQU8.Z (CX)(R8*1), K1, Z0
-	VMOVDQU8   Z0, K1, (AX)(R8*1)
-
-skip8:
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop4
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop3
-	JMP  stored1
-
-skip2:
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 40(SP)
-
-loop9:
-	MOVQ AX, 24(SP)
-	MOVQ CX, 32(SP)
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop10:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip11
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	MOVQ       $-1, R10
-	BZHIQ      R8, R10, R10
-	KMOVQ      R10, K1
-	VMOVDQU8.Z (CX)(R9*1), K1, Z0
-	VMOVDQU8   Z0, K1, (AX)(R9*1)
+loop5:
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
 
-skip11:
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+64, R9
-	CMPQ R8, R9
-	JGT  skip12
+prefetch7:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch7
 
-line13:
-	PREFETCHT1 (DI)(R8*1)
-	VMOVUPS    (CX)(R8*1), Z0
-	VMOVNTPS   Z0, (AX)(R8*1)
-	ADDQ       $+64, R8
-	CMPQ       R8, R9
-	JLE        line13
-
-skip12:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip14
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	MOVQ       $-1, DI
-	BZHIQ      R9, DI, DI
-	KMOVQ      DI, K1
+skip6:
+	MOVQ       AX, DI
+	NEGQ       DI
+	ANDQ       $+63, DI
+	JZ         skip8
+	CMPB       Args_SkipHead+0(DX), $0x00
+	JNE        skip9
+	MOVQ       $+0, R8
+	MOVQ       $-1, R9
+	BZHIQ      DI, R9, R9
+	KMOVQ      R9, K1
 	VMOVDQU8.Z (CX)(R8*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(R8*1)
 
+skip9:
+skip8:
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+64, R8
+	CMPQ DI, R8
+	JGT  skip10
+
+line11:
+	CMPQ    BX, (SP)
+	JCC     skip12
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch13:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch13
+
+skip12:
+	VMOVUPS (CX)(DI*1), Z0
+	VMOVUPS Z0, (AX)(DI*1)
+	ADDQ    $+64, DI
+	CMPQ    DI, R8
+	JLE     line11
+
+skip10:
+	ADDQ       $+64, R8
+	SUBQ       DI, R8
+	JZ         skip14
+	CMPB       Args_SkipTail+0(DX), $0x00
+	JNE        skip15
+	MOVQ       $-1, R9
+	BZHIQ      R8, R9, R9
+	KMOVQ      R9, K1
+	VMOVDQU8.Z (CX)(DI*1), K1, Z0
+	VMOVDQU8   Z0, K1, (AX)(DI*1)
+
+skip15:
 skip14:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop10
-	MOVQ 24(SP), AX
+	JNZ  loop5
+	MOVQ 16(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 32(SP), CX
+	MOVQ 24(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 40(SP)
-	JNZ  loop9
+	DECQ 32(SP)
+	JNZ  loop4
+	JMP  stored2
 
-stored1:
-	VZEROUPPER
-	RET
-
-// func fillAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512BW, AVX512F, BMI2, MMX+
-TEXT ·fillAVX512(SB), $48-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	CMPB Args_Stream+0(DX), $0x00
-	JNE  skip2
+skip3:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+	MOVQ SI, 56(SP)
 
-loop3:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+loop16:
+	MOVQ AX, 40(SP)
+	MOVQ CX, 48(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop4:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip5
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	MOVQ       $-1, R10
-	BZHIQ      R8, R10, R10
-	KMOVQ      R10, K1
-	MOVQ       R9, R10
-	ANDQ       $+15, R10
-	VMOVDQU8.Z (CX)(R10*1), K1, Z0
-	VMOVDQU8   Z0, K1, (AX)(R9*1)
+loop17:
+	CMPQ    BX, (SP)
+	JCC     skip18
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
 
-skip5:
-	MOVQ    Args_N+0(DX), R9
-	SUBQ    $+64, R9
-	CMPQ    R8, R9
-	JGT     skip6
-	MOVQ    R8, R10
-	ANDQ    $+15, R10
-	VMOVUPS (CX)(R10*1), Z0
+prefetch19:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch19
 
-line7:
-	VMOVUPS Z0, (AX)(R8*1)
-	ADDQ    $+64, R8
-	CMPQ    R8, R9
-	JLE     line7
-
-skip6:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip8
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	MOVQ       $-1, DI
-	BZHIQ      R9, DI, DI
-	KMOVQ      DI, K1
-	MOVQ       R8, DI
-	ANDQ       $+15, DI
-	VMOVDQU8.Z (CX)(DI*1), K1, Z0
+skip18:
+	MOVQ       AX, DI
+	NEGQ       DI
+	ANDQ       $+63, DI
+	JZ         skip20
+	CMPB       Args_SkipHead+0(DX), $0x00
+	JNE        skip21
+	MOVQ       $+0, R8
+	MOVQ       $-1, R9
+	BZHIQ      DI, R9, R9
+	KMOVQ      R9, K1
+	VMOVDQU8.Z (CX)(R8*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(R8*1)
 
-skip8:
+skip21:
+skip20:
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+64, R8
+	CMPQ DI, R8
+	JGT  skip22
+
+line23:
+	CMPQ    BX, (SP)
+	JCC     skip24
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch25:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch25
+
+skip24:
+	VMOVUPS  (CX)(DI*1), Z0
+	VMOVNTPS Z0, (AX)(DI*1)
+	ADDQ     $+64, DI
+	CMPQ     DI, R8
+	JLE      line23
+
+skip22:
+	ADDQ       $+64, R8
+	SUBQ       DI, R8
+	JZ         skip26
+	CMPB       Args_SkipTail+0(DX), $0x00
+	JNE        skip27
+	MOVQ       $-1, R9
+	BZHIQ      R8, R9, R9
+	KMOVQ      R9, K1
+	VMOVDQU8.Z (CX)(DI*1), K1, Z0
+	VMOVDQU8   Z0, K1, (AX)(DI*1)
+
+skip27:
+skip26:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop4
-	MOVQ (SP), AX
+	JNZ  loop17
+	MOVQ 40(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
+	MOVQ 48(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop3
-	JMP  stored1
+	DECQ 56(SP)
+	JNZ  loop16
 
-skip2:
+stored2:
+	TESTQ BX, BX
+	JZ    skip28
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip28:
+	VZEROUPPER
+	RET
+
+// func fillAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, BMI2, CMOV, MMX+
+TEXT ·fillAVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	CMPB Args_Stream+0(DX), $0x00
+	JNE  skip3
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 40(SP)
+	MOVQ SI, 32(SP)
 
-loop9:
-	MOVQ AX, 24(SP)
-	MOVQ CX, 32(SP)
+loop4:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop10:
-	LEAQ       (CX)(BX*1), DI
-	MOVQ       AX, R8
-	NEGQ       R8
-	ANDQ       $+63, R8
-	JZ         skip11
-	PREFETCHT1 (DI)
-	MOVQ       $+0, R9
-	MOVQ       $-1, R10
-	BZHIQ      R8, R10, R10
-	KMOVQ      R10, K1
-	MOVQ       R9, R10
-	ANDQ       $+15, R10
-	VMOVDQU8.Z (CX)(R10*1), K1, Z0
-	VMOVDQU8   Z0, K1, (AX)(R9*1)
+loop5:
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
 
-skip11:
-	MOVQ    Args_N+0(DX), R9
-	SUBQ    $+64, R9
-	CMPQ    R8, R9
-	JGT     skip12
-	MOVQ    R8, R10
-	ANDQ    $+15, R10
-	VMOVUPS (CX)(R10*1), Z0
+prefetch7:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch7
 
-line13:
-	VMOVNTPS Z0, (AX)(R8*1)
-	ADDQ     $+64, R8
-	CMPQ     R8, R9
-	JLE      line13
-
-skip12:
-	ADDQ       $+64, R9
-	SUBQ       R8, R9
-	JZ         skip14
-	MOVQ       Args_N+0(DX), R10
-	PREFETCHT1 -1(DI)(R10*1)
-	MOVQ       $-1, DI
-	BZHIQ      R9, DI, DI
-	KMOVQ      DI, K1
-	MOVQ       R8, DI
-	ANDQ       $+15, DI
-	VMOVDQU8.Z (CX)(DI*1), K1, Z0
+skip6:
+	MOVQ       AX, DI
+	NEGQ       DI
+	ANDQ       $+63, DI
+	JZ         skip8
+	CMPB       Args_SkipHead+0(DX), $0x00
+	JNE        skip9
+	MOVQ       $+0, R8
+	MOVQ       $-1, R9
+	BZHIQ      DI, R9, R9
+	KMOVQ      R9, K1
+	MOVQ       R8, R9
+	ANDQ       $+15, R9
+	VMOVDQU8.Z (CX)(R9*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(R8*1)
 
+skip9:
+skip8:
+	MOVQ    Args_N+0(DX), R8
+	SUBQ    $+64, R8
+	CMPQ    DI, R8
+	JGT     skip10
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Z0
+
+line11:
+	CMPQ    BX, (SP)
+	JCC     skip12
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch13:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch13
+
+skip12:
+	VMOVUPS Z0, (AX)(DI*1)
+	ADDQ    $+64, DI
+	CMPQ    DI, R8
+	JLE     line11
+
+skip10:
+	ADDQ       $+64, R8
+	SUBQ       DI, R8
+	JZ         skip14
+	CMPB       Args_SkipTail+0(DX), $0x00
+	JNE        skip15
+	MOVQ       $-1, R9
+	BZHIQ      R8, R9, R9
+	KMOVQ      R9, K1
+	MOVQ       DI, R8
+	ANDQ       $+15, R8
+	VMOVDQU8.Z (CX)(R8*1), K1, Z0
+	VMOVDQU8   Z0, K1, (AX)(DI*1)
+
+skip15:
 skip14:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop10
-	MOVQ 24(SP), AX
+	JNZ  loop5
+	MOVQ 16(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 32(SP), CX
+	MOVQ 24(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 40(SP)
-	JNZ  loop9
+	DECQ 32(SP)
+	JNZ  loop4
+	JMP  stored2
 
-stored1:
+skip3:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 56(SP)
+
+loop16:
+	MOVQ AX, 40(SP)
+	MOVQ CX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop17:
+	CMPQ    BX, (SP)
+	JCC     skip18
+	MOVQ    8(SP), DI
+	LEAQ    (BX)(DI*8), DI
+	CMPQ    DI, (SP)
+	CMOVQHI (SP), DI
+
+prefetch19:
+	MOVQ       (BX), R8
+	PREFETCHT1 (R8)
+	ADDQ       $+8, BX
+	CMPQ       BX, DI
+	JCS        prefetch19
+
+skip18:
+	MOVQ       AX, DI
+	NEGQ       DI
+	ANDQ       $+63, DI
+	JZ         skip20
+	CMPB       Args_SkipHead+0(DX), $0x00
+	JNE        skip21
+	MOVQ       $+0, R8
+	MOVQ       $-1, R9
+	BZHIQ      DI, R9, R9
+	KMOVQ      R9, K1
+	MOVQ       R8, R9
+	ANDQ       $+15, R9
+	VMOVDQU8.Z (CX)(R9*1), K1, Z0
+	VMOVDQU8   Z0, K1, (AX)(R8*1)
+
+skip21:
+skip20:
+	MOVQ    Args_N+0(DX), R8
+	SUBQ    $+64, R8
+	CMPQ    DI, R8
+	JGT     skip22
+	MOVQ    DI, R9
+	ANDQ    $+15, R9
+	VMOVUPS (CX)(R9*1), Z0
+
+line23:
+	CMPQ    BX, (SP)
+	JCC     skip24
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch25:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch25
+
+skip24:
+	VMOVNTPS Z0, (AX)(DI*1)
+	ADDQ     $+64, DI
+	CMPQ     DI, R8
+	JLE      line23
+
+skip22:
+	ADDQ       $+64, R8
+	SUBQ       DI, R8
+	JZ         skip26
+	CMPB       Args_SkipTail+0(DX), $0x00
+	JNE        skip27
+	MOVQ       $-1, R9
+	BZHIQ      R8, R9, R9
+	KMOVQ      R9, K1
+	MOVQ       DI, R8
+	ANDQ       $+15, R8
+	VMOVDQU8.Z (CX)(R8*1), K1, Z0
+	VMOVDQU8   Z0, K1, (AX)(DI*1)
+
+skip27:
+skip26:
+	ADDQ Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ Args_Inner+Loop_Src+0(DX), CX
+	DECQ SI
+	JNZ  loop17
+	MOVQ 40(SP), AX
+	ADDQ Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ 48(SP), CX
+	ADDQ Args_Outer+Loop_Src+0(DX), CX
+	DECQ 56(SP)
+	JNZ  loop16
+
+stored2:
+	TESTQ BX, BX
+	JZ    skip28
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip28:
 	VZEROUPPER
 	RET
 
-// func lines1AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·lines1AVX512(SB), $4224-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	LEAQ 63(SP), SI
+// func lines1AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, CMOV, MMX+
+TEXT ·lines1AVX512(SB), $4232-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	LEAQ 79(SP), SI
 	ANDQ $-64, SI
-	MOVQ SI, 4160(SP)
-	MOVQ BX, 4168(SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 4192(SP)
-
-loop1:
-	MOVQ AX, 4176(SP)
-	MOVQ CX, 4184(SP)
-	MOVQ AX, 4200(SP)
-	MOVQ CX, AX
-	MOVQ AX, 4208(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 4216(SP)
+	MOVQ SI, 4176(SP)
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 4200(SP)
 
 loop2:
+	MOVQ AX, 4184(SP)
+	MOVQ CX, 4192(SP)
+	MOVQ AX, 4208(SP)
+	MOVQ CX, AX
+	MOVQ AX, 4216(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 4224(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+64, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+64, SI
-	XORL BX, BX
-
 block4:
-	MOVQ   4208(SP), DI
-	IMUL3Q $+1, AX, R8
-	ADDQ   DI, R8
-	MOVQ   4200(SP), DI
-	IMUL3Q $+1, BX, R9
-	ADDQ   DI, R9
-	MOVQ   4168(SP), DI
-	ADDQ   R8, DI
-	MOVQ   Args_Rows+0(DX), R10
-	LEAQ   (R10)(BX*8), R10
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+64, DI
+	XORL SI, SI
+
+block5:
+	MOVQ   4216(SP), R8
+	IMUL3Q $+1, AX, R9
+	ADDQ   R8, R9
+	MOVQ   4208(SP), R8
+	IMUL3Q $+1, SI, R10
+	ADDQ   R8, R10
+	MOVQ   Args_Rows+0(DX), R8
+	LEAQ   (R8)(SI*8), R8
 	MOVQ   Args_Cols+0(DX), R11
 	LEAQ   (R11)(AX*8), R11
-	MOVQ   4160(SP), R12
+	MOVQ   4176(SP), R12
 	MOVQ   $+4, R13
 
-loop5:
-	MOVQ        (R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z0
-	MOVQ        8(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z1
-	MOVQ        16(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z2
-	MOVQ        24(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z3
-	MOVQ        32(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z4
-	MOVQ        40(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z5
-	MOVQ        48(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z6
-	MOVQ        56(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z7
-	MOVQ        64(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z8
-	MOVQ        72(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z9
-	MOVQ        80(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z10
-	MOVQ        88(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z11
-	MOVQ        96(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z12
-	MOVQ        104(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z13
-	MOVQ        112(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z14
-	MOVQ        120(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z15
+loop6:
+	CMPQ    BX, (SP)
+	JCC     skip7
+	MOVQ    8(SP), R14
+	LEAQ    (BX)(R14*8), R14
+	CMPQ    R14, (SP)
+	CMOVQHI (SP), R14
+
+prefetch8:
+	MOVQ       (BX), R15
+	PREFETCHT1 (R15)
+	ADDQ       $+8, BX
+	CMPQ       BX, R14
+	JCS        prefetch8
+
+skip7:
+	MOVQ        (R8), R14
+	VMOVUPS     (R9)(R14*1), Z0
+	MOVQ        8(R8), R14
+	VMOVUPS     (R9)(R14*1), Z1
+	MOVQ        16(R8), R14
+	VMOVUPS     (R9)(R14*1), Z2
+	MOVQ        24(R8), R14
+	VMOVUPS     (R9)(R14*1), Z3
+	MOVQ        32(R8), R14
+	VMOVUPS     (R9)(R14*1), Z4
+	MOVQ        40(R8), R14
+	VMOVUPS     (R9)(R14*1), Z5
+	MOVQ        48(R8), R14
+	VMOVUPS     (R9)(R14*1), Z6
+	MOVQ        56(R8), R14
+	VMOVUPS     (R9)(R14*1), Z7
+	MOVQ        64(R8), R14
+	VMOVUPS     (R9)(R14*1), Z8
+	MOVQ        72(R8), R14
+	VMOVUPS     (R9)(R14*1), Z9
+	MOVQ        80(R8), R14
+	VMOVUPS     (R9)(R14*1), Z10
+	MOVQ        88(R8), R14
+	VMOVUPS     (R9)(R14*1), Z11
+	MOVQ        96(R8), R14
+	VMOVUPS     (R9)(R14*1), Z12
+	MOVQ        104(R8), R14
+	VMOVUPS     (R9)(R14*1), Z13
+	MOVQ        112(R8), R14
+	VMOVUPS     (R9)(R14*1), Z14
+	MOVQ        120(R8), R14
+	VMOVUPS     (R9)(R14*1), Z15
 	VPUNPCKLBW  Z1, Z0, Z16
 	VPUNPCKLBW  Z3, Z2, Z17
 	VPUNPCKLBW  Z5, Z4, Z18
@@ -462,16 +639,16 @@ loop5:
 	VMOVUPS     Z2, 3584(R12)
 	VPUNPCKHQDQ Z1, Z0, Z0
 	VMOVUPS     Z0, 3840(R12)
-	ADDQ        $+128, R10
+	ADDQ        $+128, R8
 	ADDQ        $+64, R12
 	DECQ        R13
-	JNZ         loop5
-	MOVQ        4160(SP), R12
+	JNZ         loop6
+	MOVQ        4176(SP), R12
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip7
-	MOVQ        $+16, DI
+	JNE         skip10
+	MOVQ        $+16, R8
 
-loop8:
+loop11:
 	VMOVUPS    (R12), Z0
 	VMOVUPS    64(R12), Z1
 	VMOVUPS    128(R12), Z2
@@ -479,29 +656,29 @@ loop8:
 	VSHUFI64X2 $0x44, Z1, Z0, Z4
 	VSHUFI64X2 $0x44, Z3, Z2, Z5
 	VSHUFI64X2 $0x88, Z5, Z4, Z6
-	MOVQ       (R11), R8
-	VMOVUPS    Z6, (R9)(R8*1)
+	MOVQ       (R11), R9
+	VMOVUPS    Z6, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z5, Z4, Z4
-	MOVQ       128(R11), R8
-	VMOVUPS    Z4, (R9)(R8*1)
+	MOVQ       128(R11), R9
+	VMOVUPS    Z4, (R10)(R9*1)
 	VSHUFI64X2 $0xee, Z1, Z0, Z0
 	VSHUFI64X2 $0xee, Z3, Z2, Z1
 	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       256(R11), R8
-	VMOVUPS    Z2, (R9)(R8*1)
+	MOVQ       256(R11), R9
+	VMOVUPS    Z2, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       384(R11), R8
-	VMOVUPS    Z0, (R9)(R8*1)
+	MOVQ       384(R11), R9
+	VMOVUPS    Z0, (R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop8
-	JMP        stored6
+	DECQ       R8
+	JNZ        loop11
+	JMP        stored9
 
-skip7:
-	MOVQ $+16, DI
+skip10:
+	MOVQ $+16, R8
 
-loop9:
+loop12:
 	VMOVUPS    (R12), Z0
 	VMOVUPS    64(R12), Z1
 	VMOVUPS    128(R12), Z2
@@ -509,126 +686,151 @@ loop9:
 	VSHUFI64X2 $0x44, Z1, Z0, Z4
 	VSHUFI64X2 $0x44, Z3, Z2, Z5
 	VSHUFI64X2 $0x88, Z5, Z4, Z6
-	MOVQ       (R11), R8
-	VMOVNTPS   Z6, (R9)(R8*1)
+	MOVQ       (R11), R9
+	VMOVNTPS   Z6, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z5, Z4, Z4
-	MOVQ       128(R11), R8
-	VMOVNTPS   Z4, (R9)(R8*1)
+	MOVQ       128(R11), R9
+	VMOVNTPS   Z4, (R10)(R9*1)
 	VSHUFI64X2 $0xee, Z1, Z0, Z0
 	VSHUFI64X2 $0xee, Z3, Z2, Z1
 	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       256(R11), R8
-	VMOVNTPS   Z2, (R9)(R8*1)
+	MOVQ       256(R11), R9
+	VMOVNTPS   Z2, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       384(R11), R8
-	VMOVNTPS   Z0, (R9)(R8*1)
+	MOVQ       384(R11), R9
+	VMOVNTPS   Z0, (R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop9
+	DECQ       R8
+	JNZ        loop12
 
-stored6:
-	ADDQ $+64, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+64, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 4200(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 4208(SP)
-	DECQ 4216(SP)
-	JNZ  loop2
-	MOVQ 4176(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 4184(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 4192(SP)
-	JNZ  loop1
+stored9:
+	ADDQ  $+64, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+64, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 4208(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 4216(SP)
+	DECQ  4224(SP)
+	JNZ   loop3
+	MOVQ  4184(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  4192(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  4200(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip13
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip13:
 	VZEROUPPER
 	RET
 
-// func lines2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·lines2AVX512(SB), $2176-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	LEAQ 63(SP), SI
-	ANDQ $-64, SI
-	MOVQ SI, 2112(SP)
-	MOVQ BX, 2120(SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 2144(SP)
+// func lines2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, CMOV, MMX+
+TEXT ·lines2AVX512(SB), $2184-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 2128(SP)
-	MOVQ CX, 2136(SP)
-	MOVQ AX, 2152(SP)
-	MOVQ CX, AX
-	MOVQ AX, 2160(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 2168(SP)
+skip1:
+	LEAQ 79(SP), SI
+	ANDQ $-64, SI
+	MOVQ SI, 2128(SP)
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 2152(SP)
 
 loop2:
+	MOVQ AX, 2136(SP)
+	MOVQ CX, 2144(SP)
+	MOVQ AX, 2160(SP)
+	MOVQ CX, AX
+	MOVQ AX, 2168(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 2176(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+32, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+32, SI
-	XORL BX, BX
-
 block4:
-	MOVQ   2160(SP), DI
-	IMUL3Q $+2, AX, R8
-	ADDQ   DI, R8
-	MOVQ   2152(SP), DI
-	IMUL3Q $+2, BX, R9
-	ADDQ   DI, R9
-	MOVQ   2120(SP), DI
-	ADDQ   R8, DI
-	MOVQ   Args_Rows+0(DX), R10
-	LEAQ   (R10)(BX*8), R10
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+32, DI
+	XORL SI, SI
+
+block5:
+	MOVQ   2168(SP), R8
+	IMUL3Q $+2, AX, R9
+	ADDQ   R8, R9
+	MOVQ   2160(SP), R8
+	IMUL3Q $+2, SI, R10
+	ADDQ   R8, R10
+	MOVQ   Args_Rows+0(DX), R8
+	LEAQ   (R8)(SI*8), R8
 	MOVQ   Args_Cols+0(DX), R11
 	LEAQ   (R11)(AX*8), R11
-	MOVQ   2112(SP), R12
+	MOVQ   2128(SP), R12
 	MOVQ   $+4, R13
 
-loop5:
-	MOVQ        (R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z0
-	MOVQ        8(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z1
-	MOVQ        16(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z2
-	MOVQ        24(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z3
-	MOVQ        32(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z4
-	MOVQ        40(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z5
-	MOVQ        48(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z6
-	MOVQ        56(R10), R14
-	PREFETCHT1  (DI)(R14*1)
-	VMOVUPS     (R8)(R14*1), Z7
+loop6:
+	CMPQ    BX, (SP)
+	JCC     skip7
+	MOVQ    8(SP), R14
+	LEAQ    (BX)(R14*8), R14
+	CMPQ    R14, (SP)
+	CMOVQHI (SP), R14
+
+prefetch8:
+	MOVQ       (BX), R15
+	PREFETCHT1 (R15)
+	ADDQ       $+8, BX
+	CMPQ       BX, R14
+	JCS        prefetch8
+
+skip7:
+	MOVQ        (R8), R14
+	VMOVUPS     (R9)(R14*1), Z0
+	MOVQ        8(R8), R14
+	VMOVUPS     (R9)(R14*1), Z1
+	MOVQ        16(R8), R14
+	VMOVUPS     (R9)(R14*1), Z2
+	MOVQ        24(R8), R14
+	VMOVUPS     (R9)(R14*1), Z3
+	MOVQ        32(R8), R14
+	VMOVUPS     (R9)(R14*1), Z4
+	MOVQ        40(R8), R14
+	VMOVUPS     (R9)(R14*1), Z5
+	MOVQ        48(R8), R14
+	VMOVUPS     (R9)(R14*1), Z6
+	MOVQ        56(R8), R14
+	VMOVUPS     (R9)(R14*1), Z7
 	VPUNPCKLWD  Z1, Z0, Z8
 	VPUNPCKLWD  Z3, Z2, Z9
 	VPUNPCKLWD  Z5, Z4, Z10
@@ -661,16 +863,16 @@ loop5:
 	VMOVUPS     Z2, 1536(R12)
 	VPUNPCKHQDQ Z1, Z0, Z0
 	VMOVUPS     Z0, 1792(R12)
-	ADDQ        $+64, R10
+	ADDQ        $+64, R8
 	ADDQ        $+64, R12
 	DECQ        R13
-	JNZ         loop5
-	MOVQ        2112(SP), R12
+	JNZ         loop6
+	MOVQ        2128(SP), R12
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip7
-	MOVQ        $+8, DI
+	JNE         skip10
+	MOVQ        $+8, R8
 
-loop8:
+loop11:
 	VMOVUPS    (R12), Z0
 	VMOVUPS    64(R12), Z1
 	VMOVUPS    128(R12), Z2
@@ -678,29 +880,29 @@ loop8:
 	VSHUFI64X2 $0x44, Z1, Z0, Z4
 	VSHUFI64X2 $0x44, Z3, Z2, Z5
 	VSHUFI64X2 $0x88, Z5, Z4, Z6
-	MOVQ       (R11), R8
-	VMOVUPS    Z6, (R9)(R8*1)
+	MOVQ       (R11), R9
+	VMOVUPS    Z6, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z5, Z4, Z4
-	MOVQ       64(R11), R8
-	VMOVUPS    Z4, (R9)(R8*1)
+	MOVQ       64(R11), R9
+	VMOVUPS    Z4, (R10)(R9*1)
 	VSHUFI64X2 $0xee, Z1, Z0, Z0
 	VSHUFI64X2 $0xee, Z3, Z2, Z1
 	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       128(R11), R8
-	VMOVUPS    Z2, (R9)(R8*1)
+	MOVQ       128(R11), R9
+	VMOVUPS    Z2, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       192(R11), R8
-	VMOVUPS    Z0, (R9)(R8*1)
+	MOVQ       192(R11), R9
+	VMOVUPS    Z0, (R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop8
-	JMP        stored6
+	DECQ       R8
+	JNZ        loop11
+	JMP        stored9
 
-skip7:
-	MOVQ $+8, DI
+skip10:
+	MOVQ $+8, R8
 
-loop9:
+loop12:
 	VMOVUPS    (R12), Z0
 	VMOVUPS    64(R12), Z1
 	VMOVUPS    128(R12), Z2
@@ -708,107 +910,136 @@ loop9:
 	VSHUFI64X2 $0x44, Z1, Z0, Z4
 	VSHUFI64X2 $0x44, Z3, Z2, Z5
 	VSHUFI64X2 $0x88, Z5, Z4, Z6
-	MOVQ       (R11), R8
-	VMOVNTPS   Z6, (R9)(R8*1)
+	MOVQ       (R11), R9
+	VMOVNTPS   Z6, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z5, Z4, Z4
-	MOVQ       64(R11), R8
-	VMOVNTPS   Z4, (R9)(R8*1)
+	MOVQ       64(R11), R9
+	VMOVNTPS   Z4, (R10)(R9*1)
 	VSHUFI64X2 $0xee, Z1, Z0, Z0
 	VSHUFI64X2 $0xee, Z3, Z2, Z1
 	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       128(R11), R8
-	VMOVNTPS   Z2, (R9)(R8*1)
+	MOVQ       128(R11), R9
+	VMOVNTPS   Z2, (R10)(R9*1)
 	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       192(R11), R8
-	VMOVNTPS   Z0, (R9)(R8*1)
+	MOVQ       192(R11), R9
+	VMOVNTPS   Z0, (R10)(R9*1)
 	ADDQ       $+8, R11
 	ADDQ       $+256, R12
-	DECQ       DI
-	JNZ        loop9
+	DECQ       R8
+	JNZ        loop12
 
-stored6:
-	ADDQ $+32, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+32, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 2152(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 2160(SP)
-	DECQ 2168(SP)
-	JNZ  loop2
-	MOVQ 2128(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 2136(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 2144(SP)
-	JNZ  loop1
+stored9:
+	ADDQ  $+32, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+32, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 2160(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 2168(SP)
+	DECQ  2176(SP)
+	JNZ   loop3
+	MOVQ  2136(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  2144(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  2152(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip13
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip13:
 	VZEROUPPER
 	RET
 
-// func lines4AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·lines4AVX512(SB), $56-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ BX, (SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 24(SP)
+// func lines4AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·lines4AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
-	MOVQ AX, 32(SP)
-	MOVQ CX, AX
-	MOVQ AX, 40(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 48(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+16, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+16, SI
-	XORL BX, BX
-
 block4:
-	MOVQ        40(SP), DI
-	IMUL3Q      $+4, AX, R8
-	ADDQ        DI, R8
-	MOVQ        32(SP), DI
-	IMUL3Q      $+4, BX, R9
-	ADDQ        DI, R9
-	MOVQ        (SP), DI
-	ADDQ        R8, DI
-	MOVQ        Args_Rows+0(DX), R10
-	LEAQ        (R10)(BX*8), R10
-	MOVQ        Args_Cols+0(DX), R11
-	LEAQ        (R11)(AX*8), R11
-	MOVQ        (R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z0
-	MOVQ        8(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z1
-	MOVQ        16(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z2
-	MOVQ        24(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z3
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+16, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+4, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+4, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ        (R8), R12
+	VMOVUPS     (R9)(R12*1), Z0
+	MOVQ        8(R8), R12
+	VMOVUPS     (R9)(R12*1), Z1
+	MOVQ        16(R8), R12
+	VMOVUPS     (R9)(R12*1), Z2
+	MOVQ        24(R8), R12
+	VMOVUPS     (R9)(R12*1), Z3
 	VPUNPCKLDQ  Z1, Z0, Z4
 	VPUNPCKLDQ  Z3, Z2, Z5
 	VPUNPCKLQDQ Z5, Z4, Z6
@@ -817,18 +1048,29 @@ block4:
 	VPUNPCKHDQ  Z3, Z2, Z1
 	VPUNPCKLQDQ Z1, Z0, Z2
 	VPUNPCKHQDQ Z1, Z0, Z0
-	MOVQ        32(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z1
-	MOVQ        40(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z3
-	MOVQ        48(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z5
-	MOVQ        56(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z7
+	CMPQ        BX, (SP)
+	JCC         skip8
+	MOVQ        8(SP), R12
+	LEAQ        (BX)(R12*8), R12
+	CMPQ        R12, (SP)
+	CMOVQHI     (SP), R12
+
+prefetch9:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch9
+
+skip8:
+	MOVQ        32(R8), R12
+	VMOVUPS     (R9)(R12*1), Z1
+	MOVQ        40(R8), R12
+	VMOVUPS     (R9)(R12*1), Z3
+	MOVQ        48(R8), R12
+	VMOVUPS     (R9)(R12*1), Z5
+	MOVQ        56(R8), R12
+	VMOVUPS     (R9)(R12*1), Z7
 	VPUNPCKLDQ  Z3, Z1, Z8
 	VPUNPCKLDQ  Z7, Z5, Z9
 	VPUNPCKLQDQ Z9, Z8, Z10
@@ -837,18 +1079,29 @@ block4:
 	VPUNPCKHDQ  Z7, Z5, Z3
 	VPUNPCKLQDQ Z3, Z1, Z5
 	VPUNPCKHQDQ Z3, Z1, Z1
-	MOVQ        64(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z3
-	MOVQ        72(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z7
-	MOVQ        80(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z9
-	MOVQ        88(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z11
+	CMPQ        BX, (SP)
+	JCC         skip10
+	MOVQ        8(SP), R12
+	LEAQ        (BX)(R12*8), R12
+	CMPQ        R12, (SP)
+	CMOVQHI     (SP), R12
+
+prefetch11:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch11
+
+skip10:
+	MOVQ        64(R8), R12
+	VMOVUPS     (R9)(R12*1), Z3
+	MOVQ        72(R8), R12
+	VMOVUPS     (R9)(R12*1), Z7
+	MOVQ        80(R8), R12
+	VMOVUPS     (R9)(R12*1), Z9
+	MOVQ        88(R8), R12
+	VMOVUPS     (R9)(R12*1), Z11
 	VPUNPCKLDQ  Z7, Z3, Z12
 	VPUNPCKLDQ  Z11, Z9, Z13
 	VPUNPCKLQDQ Z13, Z12, Z14
@@ -857,18 +1110,29 @@ block4:
 	VPUNPCKHDQ  Z11, Z9, Z7
 	VPUNPCKLQDQ Z7, Z3, Z9
 	VPUNPCKHQDQ Z7, Z3, Z3
-	MOVQ        96(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z7
-	MOVQ        104(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z11
-	MOVQ        112(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z13
-	MOVQ        120(R10), R10
-	PREFETCHT1  (DI)(R10*1)
-	VMOVUPS     (R8)(R10*1), Z15
+	CMPQ        BX, (SP)
+	JCC         skip12
+	MOVQ        8(SP), R12
+	LEAQ        (BX)(R12*8), R12
+	CMPQ        R12, (SP)
+	CMOVQHI     (SP), R12
+
+prefetch13:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch13
+
+skip12:
+	MOVQ        96(R8), R12
+	VMOVUPS     (R9)(R12*1), Z7
+	MOVQ        104(R8), R12
+	VMOVUPS     (R9)(R12*1), Z11
+	MOVQ        112(R8), R12
+	VMOVUPS     (R9)(R12*1), Z13
+	MOVQ        120(R8), R8
+	VMOVUPS     (R9)(R8*1), Z15
 	VPUNPCKLDQ  Z11, Z7, Z16
 	VPUNPCKLDQ  Z15, Z13, Z17
 	VPUNPCKLQDQ Z17, Z16, Z18
@@ -878,482 +1142,647 @@ block4:
 	VPUNPCKLQDQ Z11, Z7, Z13
 	VPUNPCKHQDQ Z11, Z7, Z7
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip6
+	JNE         skip15
 	VSHUFI64X2  $0x44, Z10, Z6, Z11
 	VSHUFI64X2  $0x44, Z18, Z14, Z15
 	VSHUFI64X2  $0x88, Z15, Z11, Z17
-	MOVQ        (R11), DI
-	VMOVUPS     Z17, (R9)(DI*1)
+	MOVQ        (R11), R8
+	VMOVUPS     Z17, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z15, Z11, Z11
-	MOVQ        32(R11), DI
-	VMOVUPS     Z11, (R9)(DI*1)
+	MOVQ        32(R11), R8
+	VMOVUPS     Z11, (R10)(R8*1)
 	VSHUFI64X2  $0xee, Z10, Z6, Z6
 	VSHUFI64X2  $0xee, Z18, Z14, Z10
 	VSHUFI64X2  $0x88, Z10, Z6, Z11
-	MOVQ        64(R11), DI
-	VMOVUPS     Z11, (R9)(DI*1)
+	MOVQ        64(R11), R8
+	VMOVUPS     Z11, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z10, Z6, Z6
-	MOVQ        96(R11), DI
-	VMOVUPS     Z6, (R9)(DI*1)
+	MOVQ        96(R11), R8
+	VMOVUPS     Z6, (R10)(R8*1)
 	VSHUFI64X2  $0x44, Z8, Z4, Z6
 	VSHUFI64X2  $0x44, Z16, Z12, Z10
 	VSHUFI64X2  $0x88, Z10, Z6, Z11
-	MOVQ        8(R11), DI
-	VMOVUPS     Z11, (R9)(DI*1)
+	MOVQ        8(R11), R8
+	VMOVUPS     Z11, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z10, Z6, Z6
-	MOVQ        40(R11), DI
-	VMOVUPS     Z6, (R9)(DI*1)
+	MOVQ        40(R11), R8
+	VMOVUPS     Z6, (R10)(R8*1)
 	VSHUFI64X2  $0xee, Z8, Z4, Z4
 	VSHUFI64X2  $0xee, Z16, Z12, Z6
 	VSHUFI64X2  $0x88, Z6, Z4, Z8
-	MOVQ        72(R11), DI
-	VMOVUPS     Z8, (R9)(DI*1)
+	MOVQ        72(R11), R8
+	VMOVUPS     Z8, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z6, Z4, Z4
-	MOVQ        104(R11), DI
-	VMOVUPS     Z4, (R9)(DI*1)
+	MOVQ        104(R11), R8
+	VMOVUPS     Z4, (R10)(R8*1)
 	VSHUFI64X2  $0x44, Z5, Z2, Z4
 	VSHUFI64X2  $0x44, Z13, Z9, Z6
 	VSHUFI64X2  $0x88, Z6, Z4, Z8
-	MOVQ        16(R11), DI
-	VMOVUPS     Z8, (R9)(DI*1)
+	MOVQ        16(R11), R8
+	VMOVUPS     Z8, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z6, Z4, Z4
-	MOVQ        48(R11), DI
-	VMOVUPS     Z4, (R9)(DI*1)
+	MOVQ        48(R11), R8
+	VMOVUPS     Z4, (R10)(R8*1)
 	VSHUFI64X2  $0xee, Z5, Z2, Z2
 	VSHUFI64X2  $0xee, Z13, Z9, Z4
 	VSHUFI64X2  $0x88, Z4, Z2, Z5
-	MOVQ        80(R11), DI
-	VMOVUPS     Z5, (R9)(DI*1)
+	MOVQ        80(R11), R8
+	VMOVUPS     Z5, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z4, Z2, Z2
-	MOVQ        112(R11), DI
-	VMOVUPS     Z2, (R9)(DI*1)
+	MOVQ        112(R11), R8
+	VMOVUPS     Z2, (R10)(R8*1)
 	VSHUFI64X2  $0x44, Z1, Z0, Z2
 	VSHUFI64X2  $0x44, Z7, Z3, Z4
 	VSHUFI64X2  $0x88, Z4, Z2, Z5
-	MOVQ        24(R11), DI
-	VMOVUPS     Z5, (R9)(DI*1)
+	MOVQ        24(R11), R8
+	VMOVUPS     Z5, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z4, Z2, Z2
-	MOVQ        56(R11), DI
-	VMOVUPS     Z2, (R9)(DI*1)
+	MOVQ        56(R11), R8
+	VMOVUPS     Z2, (R10)(R8*1)
 	VSHUFI64X2  $0xee, Z1, Z0, Z0
 	VSHUFI64X2  $0xee, Z7, Z3, Z1
 	VSHUFI64X2  $0x88, Z1, Z0, Z2
-	MOVQ        88(R11), DI
-	VMOVUPS     Z2, (R9)(DI*1)
+	MOVQ        88(R11), R8
+	VMOVUPS     Z2, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z1, Z0, Z0
-	MOVQ        120(R11), DI
-	VMOVUPS     Z0, (R9)(DI*1)
-	JMP         stored5
+	MOVQ        120(R11), R8
+	VMOVUPS     Z0, (R10)(R8*1)
+	JMP         stored14
 
-skip6:
+skip15:
 	VSHUFI64X2 $0x44, Z10, Z6, Z11
 	VSHUFI64X2 $0x44, Z18, Z14, Z15
 	VSHUFI64X2 $0x88, Z15, Z11, Z17
-	MOVQ       (R11), DI
-	VMOVNTPS   Z17, (R9)(DI*1)
+	MOVQ       (R11), R8
+	VMOVNTPS   Z17, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z15, Z11, Z11
-	MOVQ       32(R11), DI
-	VMOVNTPS   Z11, (R9)(DI*1)
+	MOVQ       32(R11), R8
+	VMOVNTPS   Z11, (R10)(R8*1)
 	VSHUFI64X2 $0xee, Z10, Z6, Z6
 	VSHUFI64X2 $0xee, Z18, Z14, Z10
 	VSHUFI64X2 $0x88, Z10, Z6, Z11
-	MOVQ       64(R11), DI
-	VMOVNTPS   Z11, (R9)(DI*1)
+	MOVQ       64(R11), R8
+	VMOVNTPS   Z11, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z10, Z6, Z6
-	MOVQ       96(R11), DI
-	VMOVNTPS   Z6, (R9)(DI*1)
+	MOVQ       96(R11), R8
+	VMOVNTPS   Z6, (R10)(R8*1)
 	VSHUFI64X2 $0x44, Z8, Z4, Z6
 	VSHUFI64X2 $0x44, Z16, Z12, Z10
 	VSHUFI64X2 $0x88, Z10, Z6, Z11
-	MOVQ       8(R11), DI
-	VMOVNTPS   Z11, (R9)(DI*1)
+	MOVQ       8(R11), R8
+	VMOVNTPS   Z11, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z10, Z6, Z6
-	MOVQ       40(R11), DI
-	VMOVNTPS   Z6, (R9)(DI*1)
+	MOVQ       40(R11), R8
+	VMOVNTPS   Z6, (R10)(R8*1)
 	VSHUFI64X2 $0xee, Z8, Z4, Z4
 	VSHUFI64X2 $0xee, Z16, Z12, Z6
 	VSHUFI64X2 $0x88, Z6, Z4, Z8
-	MOVQ       72(R11), DI
-	VMOVNTPS   Z8, (R9)(DI*1)
+	MOVQ       72(R11), R8
+	VMOVNTPS   Z8, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z6, Z4, Z4
-	MOVQ       104(R11), DI
-	VMOVNTPS   Z4, (R9)(DI*1)
+	MOVQ       104(R11), R8
+	VMOVNTPS   Z4, (R10)(R8*1)
 	VSHUFI64X2 $0x44, Z5, Z2, Z4
 	VSHUFI64X2 $0x44, Z13, Z9, Z6
 	VSHUFI64X2 $0x88, Z6, Z4, Z8
-	MOVQ       16(R11), DI
-	VMOVNTPS   Z8, (R9)(DI*1)
+	MOVQ       16(R11), R8
+	VMOVNTPS   Z8, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z6, Z4, Z4
-	MOVQ       48(R11), DI
-	VMOVNTPS   Z4, (R9)(DI*1)
+	MOVQ       48(R11), R8
+	VMOVNTPS   Z4, (R10)(R8*1)
 	VSHUFI64X2 $0xee, Z5, Z2, Z2
 	VSHUFI64X2 $0xee, Z13, Z9, Z4
 	VSHUFI64X2 $0x88, Z4, Z2, Z5
-	MOVQ       80(R11), DI
-	VMOVNTPS   Z5, (R9)(DI*1)
+	MOVQ       80(R11), R8
+	VMOVNTPS   Z5, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z4, Z2, Z2
-	MOVQ       112(R11), DI
-	VMOVNTPS   Z2, (R9)(DI*1)
+	MOVQ       112(R11), R8
+	VMOVNTPS   Z2, (R10)(R8*1)
 	VSHUFI64X2 $0x44, Z1, Z0, Z2
 	VSHUFI64X2 $0x44, Z7, Z3, Z4
 	VSHUFI64X2 $0x88, Z4, Z2, Z5
-	MOVQ       24(R11), DI
-	VMOVNTPS   Z5, (R9)(DI*1)
+	MOVQ       24(R11), R8
+	VMOVNTPS   Z5, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z4, Z2, Z2
-	MOVQ       56(R11), DI
-	VMOVNTPS   Z2, (R9)(DI*1)
+	MOVQ       56(R11), R8
+	VMOVNTPS   Z2, (R10)(R8*1)
 	VSHUFI64X2 $0xee, Z1, Z0, Z0
 	VSHUFI64X2 $0xee, Z7, Z3, Z1
 	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       88(R11), DI
-	VMOVNTPS   Z2, (R9)(DI*1)
+	MOVQ       88(R11), R8
+	VMOVNTPS   Z2, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       120(R11), DI
-	VMOVNTPS   Z0, (R9)(DI*1)
+	MOVQ       120(R11), R8
+	VMOVNTPS   Z0, (R10)(R8*1)
 
-stored5:
-	ADDQ $+16, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+16, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 32(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 40(SP)
-	DECQ 48(SP)
-	JNZ  loop2
-	MOVQ 8(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 16(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 24(SP)
-	JNZ  loop1
+stored14:
+	ADDQ  $+16, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+16, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 40(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 48(SP)
+	DECQ  56(SP)
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip16
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip16:
 	VZEROUPPER
 	RET
 
-// func lines8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·lines8AVX512(SB), $56-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ BX, (SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 24(SP)
+// func lines8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·lines8AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
-	MOVQ AX, 32(SP)
-	MOVQ CX, AX
-	MOVQ AX, 40(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 48(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+8, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+8, SI
-	XORL BX, BX
-
 block4:
-	MOVQ        40(SP), DI
-	IMUL3Q      $+8, AX, R8
-	ADDQ        DI, R8
-	MOVQ        32(SP), DI
-	IMUL3Q      $+8, BX, R9
-	ADDQ        DI, R9
-	MOVQ        (SP), DI
-	ADDQ        R8, DI
-	MOVQ        Args_Rows+0(DX), R10
-	LEAQ        (R10)(BX*8), R10
-	MOVQ        Args_Cols+0(DX), R11
-	LEAQ        (R11)(AX*8), R11
-	MOVQ        (R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z0
-	MOVQ        8(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z1
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+8, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+8, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+8, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ        (R8), R12
+	VMOVUPS     (R9)(R12*1), Z0
+	MOVQ        8(R8), R12
+	VMOVUPS     (R9)(R12*1), Z1
 	VPUNPCKLQDQ Z1, Z0, Z2
 	VPUNPCKHQDQ Z1, Z0, Z0
-	MOVQ        16(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z1
-	MOVQ        24(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z3
+	CMPQ        BX, (SP)
+	JCC         skip8
+	MOVQ        8(SP), R12
+	LEAQ        (BX)(R12*8), R12
+	CMPQ        R12, (SP)
+	CMOVQHI     (SP), R12
+
+prefetch9:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch9
+
+skip8:
+	MOVQ        16(R8), R12
+	VMOVUPS     (R9)(R12*1), Z1
+	MOVQ        24(R8), R12
+	VMOVUPS     (R9)(R12*1), Z3
 	VPUNPCKLQDQ Z3, Z1, Z4
 	VPUNPCKHQDQ Z3, Z1, Z1
-	MOVQ        32(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z3
-	MOVQ        40(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z5
+	CMPQ        BX, (SP)
+	JCC         skip10
+	MOVQ        8(SP), R12
+	LEAQ        (BX)(R12*8), R12
+	CMPQ        R12, (SP)
+	CMOVQHI     (SP), R12
+
+prefetch11:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch11
+
+skip10:
+	MOVQ        32(R8), R12
+	VMOVUPS     (R9)(R12*1), Z3
+	MOVQ        40(R8), R12
+	VMOVUPS     (R9)(R12*1), Z5
 	VPUNPCKLQDQ Z5, Z3, Z6
 	VPUNPCKHQDQ Z5, Z3, Z3
-	MOVQ        48(R10), R12
-	PREFETCHT1  (DI)(R12*1)
-	VMOVUPS     (R8)(R12*1), Z5
-	MOVQ        56(R10), R10
-	PREFETCHT1  (DI)(R10*1)
-	VMOVUPS     (R8)(R10*1), Z7
+	CMPQ        BX, (SP)
+	JCC         skip12
+	MOVQ        8(SP), R12
+	LEAQ        (BX)(R12*8), R12
+	CMPQ        R12, (SP)
+	CMOVQHI     (SP), R12
+
+prefetch13:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch13
+
+skip12:
+	MOVQ        48(R8), R12
+	VMOVUPS     (R9)(R12*1), Z5
+	MOVQ        56(R8), R8
+	VMOVUPS     (R9)(R8*1), Z7
 	VPUNPCKLQDQ Z7, Z5, Z8
 	VPUNPCKHQDQ Z7, Z5, Z5
 	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip6
+	JNE         skip15
 	VSHUFI64X2  $0x44, Z4, Z2, Z7
 	VSHUFI64X2  $0x44, Z8, Z6, Z9
 	VSHUFI64X2  $0x88, Z9, Z7, Z10
-	MOVQ        (R11), DI
-	VMOVUPS     Z10, (R9)(DI*1)
+	MOVQ        (R11), R8
+	VMOVUPS     Z10, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z9, Z7, Z7
-	MOVQ        16(R11), DI
-	VMOVUPS     Z7, (R9)(DI*1)
+	MOVQ        16(R11), R8
+	VMOVUPS     Z7, (R10)(R8*1)
 	VSHUFI64X2  $0xee, Z4, Z2, Z2
 	VSHUFI64X2  $0xee, Z8, Z6, Z4
 	VSHUFI64X2  $0x88, Z4, Z2, Z6
-	MOVQ        32(R11), DI
-	VMOVUPS     Z6, (R9)(DI*1)
+	MOVQ        32(R11), R8
+	VMOVUPS     Z6, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z4, Z2, Z2
-	MOVQ        48(R11), DI
-	VMOVUPS     Z2, (R9)(DI*1)
+	MOVQ        48(R11), R8
+	VMOVUPS     Z2, (R10)(R8*1)
 	VSHUFI64X2  $0x44, Z1, Z0, Z2
 	VSHUFI64X2  $0x44, Z5, Z3, Z4
 	VSHUFI64X2  $0x88, Z4, Z2, Z6
-	MOVQ        8(R11), DI
-	VMOVUPS     Z6, (R9)(DI*1)
+	MOVQ        8(R11), R8
+	VMOVUPS     Z6, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z4, Z2, Z2
-	MOVQ        24(R11), DI
-	VMOVUPS     Z2, (R9)(DI*1)
+	MOVQ        24(R11), R8
+	VMOVUPS     Z2, (R10)(R8*1)
 	VSHUFI64X2  $0xee, Z1, Z0, Z0
 	VSHUFI64X2  $0xee, Z5, Z3, Z1
 	VSHUFI64X2  $0x88, Z1, Z0, Z2
-	MOVQ        40(R11), DI
-	VMOVUPS     Z2, (R9)(DI*1)
+	MOVQ        40(R11), R8
+	VMOVUPS     Z2, (R10)(R8*1)
 	VSHUFI64X2  $0xdd, Z1, Z0, Z0
-	MOVQ        56(R11), DI
-	VMOVUPS     Z0, (R9)(DI*1)
-	JMP         stored5
+	MOVQ        56(R11), R8
+	VMOVUPS     Z0, (R10)(R8*1)
+	JMP         stored14
 
-skip6:
+skip15:
 	VSHUFI64X2 $0x44, Z4, Z2, Z7
 	VSHUFI64X2 $0x44, Z8, Z6, Z9
 	VSHUFI64X2 $0x88, Z9, Z7, Z10
-	MOVQ       (R11), DI
-	VMOVNTPS   Z10, (R9)(DI*1)
+	MOVQ       (R11), R8
+	VMOVNTPS   Z10, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z9, Z7, Z7
-	MOVQ       16(R11), DI
-	VMOVNTPS   Z7, (R9)(DI*1)
+	MOVQ       16(R11), R8
+	VMOVNTPS   Z7, (R10)(R8*1)
 	VSHUFI64X2 $0xee, Z4, Z2, Z2
 	VSHUFI64X2 $0xee, Z8, Z6, Z4
 	VSHUFI64X2 $0x88, Z4, Z2, Z6
-	MOVQ       32(R11), DI
-	VMOVNTPS   Z6, (R9)(DI*1)
+	MOVQ       32(R11), R8
+	VMOVNTPS   Z6, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z4, Z2, Z2
-	MOVQ       48(R11), DI
-	VMOVNTPS   Z2, (R9)(DI*1)
+	MOVQ       48(R11), R8
+	VMOVNTPS   Z2, (R10)(R8*1)
 	VSHUFI64X2 $0x44, Z1, Z0, Z2
 	VSHUFI64X2 $0x44, Z5, Z3, Z4
 	VSHUFI64X2 $0x88, Z4, Z2, Z6
-	MOVQ       8(R11), DI
-	VMOVNTPS   Z6, (R9)(DI*1)
+	MOVQ       8(R11), R8
+	VMOVNTPS   Z6, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z4, Z2, Z2
-	MOVQ       24(R11), DI
-	VMOVNTPS   Z2, (R9)(DI*1)
+	MOVQ       24(R11), R8
+	VMOVNTPS   Z2, (R10)(R8*1)
 	VSHUFI64X2 $0xee, Z1, Z0, Z0
 	VSHUFI64X2 $0xee, Z5, Z3, Z1
 	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       40(R11), DI
-	VMOVNTPS   Z2, (R9)(DI*1)
+	MOVQ       40(R11), R8
+	VMOVNTPS   Z2, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       56(R11), DI
-	VMOVNTPS   Z0, (R9)(DI*1)
+	MOVQ       56(R11), R8
+	VMOVNTPS   Z0, (R10)(R8*1)
 
-stored5:
-	ADDQ $+8, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+8, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 32(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 40(SP)
-	DECQ 48(SP)
-	JNZ  loop2
-	MOVQ 8(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 16(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 24(SP)
-	JNZ  loop1
+stored14:
+	ADDQ  $+8, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+8, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 40(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 48(SP)
+	DECQ  56(SP)
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip16
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip16:
 	VZEROUPPER
 	RET
 
-// func lines16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·lines16AVX512(SB), $56-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ BX, (SP)
-	MOVQ Args_Outer+Loop_N+0(DX), BX
-	MOVQ BX, 24(SP)
+// func lines16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·lines16AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
-	MOVQ AX, 32(SP)
-	MOVQ CX, AX
-	MOVQ AX, 40(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), AX
-	MOVQ AX, 48(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
 	MOVQ Args_M+0(DX), CX
 	SUBQ $+4, CX
 	XORL AX, AX
 
-block3:
-	MOVQ Args_N+0(DX), SI
-	SUBQ $+4, SI
-	XORL BX, BX
-
 block4:
-	MOVQ       40(SP), DI
-	IMUL3Q     $+16, AX, R8
-	ADDQ       DI, R8
-	MOVQ       32(SP), DI
-	IMUL3Q     $+16, BX, R9
-	ADDQ       DI, R9
-	MOVQ       (SP), DI
-	ADDQ       R8, DI
-	MOVQ       Args_Rows+0(DX), R10
-	LEAQ       (R10)(BX*8), R10
-	MOVQ       Args_Cols+0(DX), R11
-	LEAQ       (R11)(AX*8), R11
-	MOVQ       (R10), R12
-	PREFETCHT1 (DI)(R12*1)
-	VMOVUPS    (R8)(R12*1), Z0
-	MOVQ       8(R10), R12
-	PREFETCHT1 (DI)(R12*1)
-	VMOVUPS    (R8)(R12*1), Z1
-	MOVQ       16(R10), R12
-	PREFETCHT1 (DI)(R12*1)
-	VMOVUPS    (R8)(R12*1), Z2
-	MOVQ       24(R10), R10
-	PREFETCHT1 (DI)(R10*1)
-	VMOVUPS    (R8)(R10*1), Z3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip6
-	VSHUFI64X2 $0x44, Z1, Z0, Z4
-	VSHUFI64X2 $0x44, Z3, Z2, Z5
-	VSHUFI64X2 $0x88, Z5, Z4, Z6
-	MOVQ       (R11), DI
-	VMOVUPS    Z6, (R9)(DI*1)
-	VSHUFI64X2 $0xdd, Z5, Z4, Z4
-	MOVQ       8(R11), DI
-	VMOVUPS    Z4, (R9)(DI*1)
-	VSHUFI64X2 $0xee, Z1, Z0, Z0
-	VSHUFI64X2 $0xee, Z3, Z2, Z1
-	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       16(R11), DI
-	VMOVUPS    Z2, (R9)(DI*1)
-	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       24(R11), DI
-	VMOVUPS    Z0, (R9)(DI*1)
-	JMP        stored5
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+4, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+16, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+16, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
 
 skip6:
+	MOVQ    (R8), R12
+	VMOVUPS (R9)(R12*1), Z0
+	CMPQ    BX, (SP)
+	JCC     skip8
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch9:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch9
+
+skip8:
+	MOVQ    8(R8), R12
+	VMOVUPS (R9)(R12*1), Z1
+	CMPQ    BX, (SP)
+	JCC     skip10
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch11:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch11
+
+skip10:
+	MOVQ    16(R8), R12
+	VMOVUPS (R9)(R12*1), Z2
+	CMPQ    BX, (SP)
+	JCC     skip12
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch13:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch13
+
+skip12:
+	MOVQ       24(R8), R8
+	VMOVUPS    (R9)(R8*1), Z3
+	CMPB       Args_Stream+0(DX), $0x00
+	JNE        skip15
 	VSHUFI64X2 $0x44, Z1, Z0, Z4
 	VSHUFI64X2 $0x44, Z3, Z2, Z5
 	VSHUFI64X2 $0x88, Z5, Z4, Z6
-	MOVQ       (R11), DI
-	VMOVNTPS   Z6, (R9)(DI*1)
+	MOVQ       (R11), R8
+	VMOVUPS    Z6, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z5, Z4, Z4
-	MOVQ       8(R11), DI
-	VMOVNTPS   Z4, (R9)(DI*1)
+	MOVQ       8(R11), R8
+	VMOVUPS    Z4, (R10)(R8*1)
 	VSHUFI64X2 $0xee, Z1, Z0, Z0
 	VSHUFI64X2 $0xee, Z3, Z2, Z1
 	VSHUFI64X2 $0x88, Z1, Z0, Z2
-	MOVQ       16(R11), DI
-	VMOVNTPS   Z2, (R9)(DI*1)
+	MOVQ       16(R11), R8
+	VMOVUPS    Z2, (R10)(R8*1)
 	VSHUFI64X2 $0xdd, Z1, Z0, Z0
-	MOVQ       24(R11), DI
-	VMOVNTPS   Z0, (R9)(DI*1)
+	MOVQ       24(R11), R8
+	VMOVUPS    Z0, (R10)(R8*1)
+	JMP        stored14
 
-stored5:
-	ADDQ $+4, BX
-	CMPQ BX, SI
-	JLE  block4
-	CMPQ BX, Args_N+0(DX)
-	MOVQ SI, BX
-	JLT  block4
-	ADDQ $+4, AX
-	CMPQ AX, CX
-	JLE  block3
-	CMPQ AX, Args_M+0(DX)
-	MOVQ CX, AX
-	JLT  block3
-	MOVQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ AX, 32(SP)
-	MOVQ Args_Inner+Loop_Src+0(DX), AX
-	ADDQ AX, 40(SP)
-	DECQ 48(SP)
-	JNZ  loop2
-	MOVQ 8(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 16(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 24(SP)
-	JNZ  loop1
+skip15:
+	VSHUFI64X2 $0x44, Z1, Z0, Z4
+	VSHUFI64X2 $0x44, Z3, Z2, Z5
+	VSHUFI64X2 $0x88, Z5, Z4, Z6
+	MOVQ       (R11), R8
+	VMOVNTPS   Z6, (R10)(R8*1)
+	VSHUFI64X2 $0xdd, Z5, Z4, Z4
+	MOVQ       8(R11), R8
+	VMOVNTPS   Z4, (R10)(R8*1)
+	VSHUFI64X2 $0xee, Z1, Z0, Z0
+	VSHUFI64X2 $0xee, Z3, Z2, Z1
+	VSHUFI64X2 $0x88, Z1, Z0, Z2
+	MOVQ       16(R11), R8
+	VMOVNTPS   Z2, (R10)(R8*1)
+	VSHUFI64X2 $0xdd, Z1, Z0, Z0
+	MOVQ       24(R11), R8
+	VMOVNTPS   Z0, (R10)(R8*1)
+
+stored14:
+	ADDQ  $+4, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+4, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 40(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 48(SP)
+	DECQ  56(SP)
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip16
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip16:
 	VZEROUPPER
 	RET
 
-// func shuffleAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VBMI, MMX+
-TEXT ·shuffleAVX512(SB), $32-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func shuffleAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VBMI, CMOV, MMX+
+TEXT ·shuffleAVX512(SB), $48-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Inner+Loop_Dst+0(DX), SI
 	MOVQ Args_Inner+Loop_Src+0(DX), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 24(SP)
+	MOVQ R8, 40(SP)
 
-loop1:
-	MOVQ AX, 8(SP)
-	MOVQ CX, 16(SP)
+loop2:
+	MOVQ AX, 24(SP)
+	MOVQ CX, 32(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
-	MOVQ R8, (SP)
+	MOVQ R8, 16(SP)
 
-cells2:
-	CMPQ   (SP), $+4
-	JLT    skip3
+cells3:
+	CMPQ   16(SP), $+4
+	JLT    skip4
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -1361,7 +1790,7 @@ cells2:
 	MOVQ   Args_Terms+0(DX), R8
 	MOVQ   Args_N+0(DX), R9
 
-loop4:
+loop5:
 	MOVQ       Term_Src+0(R8), R10
 	ADDQ       CX, R10
 	LEAQ       (R10)(DI*2), R11
@@ -1376,60 +1805,65 @@ loop4:
 	VPERMB     Z5, Z4, K2, Z2
 	VMOVDQU8.Z (R11)(DI*1), K1, Z5
 	VPERMB     Z5, Z4, K2, Z3
-	TESTQ      BX, BX
-	JZ         skip5
-	ADDQ       BX, R10
-	LEAQ       (R10)(DI*2), R11
-	PREFETCHT1 (R10)
-	PREFETCHT1 (R10)(DI*1)
-	PREFETCHT1 (R10)(DI*2)
-	PREFETCHT1 (R11)(DI*1)
+	CMPQ       BX, (SP)
+	JCC        skip6
+	MOVQ       8(SP), R10
+	LEAQ       (BX)(R10*8), R10
+	CMPQ       R10, (SP)
+	CMOVQHI    (SP), R10
 
-skip5:
+prefetch7:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch7
+
+skip6:
 	CMPQ     Term_Store+0(R8), $+0
-	JEQ      skip6
+	JEQ      skip8
 	MOVQ     Term_Dst+0(R8), R10
 	ADDQ     AX, R10
 	LEAQ     (R10)(SI*2), R11
 	CMPB     Args_Stream+0(DX), $0x00
-	JNE      skip8
+	JNE      skip10
 	KMOVQ    Term_Store+0(R8), K1
 	VMOVDQU8 Z0, K1, (R10)
 	VMOVDQU8 Z1, K1, (R10)(SI*1)
 	VMOVDQU8 Z2, K1, (R10)(SI*2)
 	VMOVDQU8 Z3, K1, (R11)(SI*1)
-	JMP      stored7
+	JMP      stored9
 
-skip8:
+skip10:
 	VMOVNTPS Z0, (R10)
 	VMOVNTPS Z1, (R10)(SI*1)
 	VMOVNTPS Z2, (R10)(SI*2)
 	VMOVNTPS Z3, (R11)(SI*1)
 
-stored7:
+stored9:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 
-skip6:
+skip8:
 	ADDQ $+128, R8
 	DECQ R9
-	JNZ  loop4
+	JNZ  loop5
 	LEAQ (AX)(SI*4), AX
 	LEAQ (CX)(DI*4), CX
-	SUBQ $+4, (SP)
-	JMP  cells2
+	SUBQ $+4, 16(SP)
+	JMP  cells3
 
-skip3:
-cells9:
-	CMPQ   (SP), $+1
-	JLT    skip10
+skip4:
+cells11:
+	CMPQ   16(SP), $+1
+	JLT    skip12
 	VXORPS Z0, Z0, Z0
 	MOVQ   Args_Terms+0(DX), R8
 	MOVQ   Args_N+0(DX), R9
 
-loop11:
+loop13:
 	MOVQ       Term_Src+0(R8), R10
 	ADDQ       CX, R10
 	VMOVUPS    Term_Index+0(R8), Z1
@@ -1437,281 +1871,505 @@ loop11:
 	KMOVQ      Term_Merge+0(R8), K2
 	VMOVDQU8.Z (R10), K1, Z2
 	VPERMB     Z2, Z1, K2, Z0
-	TESTQ      BX, BX
-	JZ         skip12
-	ADDQ       BX, R10
-	PREFETCHT1 (R10)
+	CMPQ       BX, (SP)
+	JCC        skip14
+	MOVQ       8(SP), R10
+	LEAQ       (BX)(R10*8), R10
+	CMPQ       R10, (SP)
+	CMOVQHI    (SP), R10
 
-skip12:
+prefetch15:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch15
+
+skip14:
 	CMPQ     Term_Store+0(R8), $+0
-	JEQ      skip13
+	JEQ      skip16
 	MOVQ     Term_Dst+0(R8), R10
 	ADDQ     AX, R10
 	CMPB     Args_Stream+0(DX), $0x00
-	JNE      skip15
+	JNE      skip18
 	KMOVQ    Term_Store+0(R8), K1
 	VMOVDQU8 Z0, K1, (R10)
-	JMP      stored14
+	JMP      stored17
 
-skip15:
+skip18:
 	VMOVNTPS Z0, (R10)
 
-stored14:
+stored17:
 	VXORPS Z0, Z0, Z0
 
-skip13:
+skip16:
 	ADDQ $+128, R8
 	DECQ R9
-	JNZ  loop11
+	JNZ  loop13
 	LEAQ (AX)(SI*1), AX
 	LEAQ (CX)(DI*1), CX
-	SUBQ $+1, (SP)
-	JMP  cells9
+	SUBQ $+1, 16(SP)
+	JMP  cells11
 
-skip10:
-	MOVQ 8(SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 16(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 24(SP)
-	JNZ  loop1
+skip12:
+	MOVQ  24(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  32(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  40(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip19
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip19:
 	VZEROUPPER
 	RET
 
-// func castF16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF16ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF16ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
-
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VCVTPH2PS  (CX)(R8*2), Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
-
-skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
-
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
-	VZEROUPPER
-	RET
-
-// func castF32ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToF16AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z0
-	VCVTPS2PH  $0x00, Z0, Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTPH2PS (CX)(DI*2), Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTPH2PS (CX)(DI*2), Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castBF16ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF32ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Z0
-	VPSLLD     $0x10, Z0, Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS   (CX)(DI*4), Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VMOVUPS   (CX)(DI*4), Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF32ToBF16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castBF16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castBF16ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF32ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF32ToBF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x00007fff00007fff, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
-	MOVQ         $0x00007fc000007fc0, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z4
-	VPSRLD     $0x10, Z4, Z5
-	VANDPS     Z0, Z5, Z5
-	VPADDD     Z2, Z4, Z6
-	VPADDD     Z5, Z6, Z5
-	VPSRLD     $0x10, Z5, Z5
-	VCMPPS     $0x03, Z4, Z4, K1
-	VBLENDMPS  Z3, Z5, K1, Z1
-	VPMOVDW    Z1, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y4, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS   (CX)(DI*4), Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z1
+	VPMOVDW   Z1, Y5
+	VMOVUPS   Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VMOVUPS   (CX)(DI*4), Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z2
+	VPMOVDW   Z2, Y5
+	VMOVNTPS  Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E4M3ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·castF8E4M3ToF32AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E4M3ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·castF8E4M3ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0xbf80bf80bf80bf80, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -1725,64 +2383,117 @@ TEXT ·castF8E4M3ToF32AVX512(SB), $24-48
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBW  (CX)(R8*1), Y4
-	VPSLLW     $0x07, Y4, Y4
-	VANDPS     Y0, Y4, Y4
-	VPADDW     Y1, Y4, Y5
-	VANDPS     Y2, Y5, Y5
-	VORPS      Y5, Y4, Y4
-	VCVTPH2PS  Y4, Z4
-	VMULPS     Z3, Z4, Z4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z4, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z4, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBW (CX)(DI*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VMOVUPS   Z4, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(DI*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VMOVNTPS  Z4, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF32ToF8E4M3AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF32ToF8E4M3AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -1805,22 +2516,42 @@ TEXT ·castF32ToF8E4M3AVX512(SB), $24-48
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Z7
 	VANDPS     Z0, Z7, Z8
 	VMINPS     Z8, Z5, Z8
 	VPMINUD    Z6, Z8, Z8
@@ -1833,95 +2564,181 @@ block3:
 	VPSRLD     $0x18, Z7, Z7
 	VPTERNLOGD $0xf8, Z2, Z7, Z8
 	VPMOVDB    Z8, X7
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X7, (AX)(R8*1)
-	JMP        stored4
+	VMOVUPS    X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS X7, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E5M2ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·castF8E5M2ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castF8E5M2ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·castF8E5M2ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBW  (CX)(R8*1), Y0
-	VPSLLW     $0x08, Y0, Y0
-	VCVTPH2PS  Y0, Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VPSLLW    $0x08, Y0, Y0
+	VCVTPH2PS Y0, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VPSLLW    $0x08, Y0, Y0
+	VCVTPH2PS Y0, Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToF8E5M2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF32ToF8E5M2AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToF8E5M2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF32ToF8E5M2AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -1944,22 +2761,42 @@ TEXT ·castF32ToF8E5M2AVX512(SB), $24-48
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Z7
 	VANDPS     Z0, Z7, Z8
 	VMINPS     Z8, Z5, Z8
 	VPMINUD    Z6, Z8, Z8
@@ -1972,214 +2809,398 @@ block3:
 	VPSRLD     $0x18, Z7, Z7
 	VPTERNLOGD $0xf8, Z2, Z7, Z8
 	VPMOVDB    Z8, X7
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X7, (AX)(R8*1)
-	JMP        stored4
+	VMOVUPS    X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS X7, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x15, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI16ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI16ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVSXWD  (CX)(R8*2), Z0
-	VCVTDQ2PS  Z0, Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXWD (CX)(DI*2), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXWD (CX)(DI*2), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToI16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToI16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToI16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToI16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0xc7000000c7000000, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
-	MOVQ         $0x46fffe0046fffe00, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
+	MOVQ         $0x46fffe0046fffe00, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z4
-	VCMPPS     $0x03, Z4, Z4, K1
-	VBLENDMPS  Z0, Z4, K1, Z1
-	VMAXPS     Z2, Z1, Z4
-	VMINPS     Z3, Z4, Z4
-	VCVTTPS2DQ Z4, Z4
-	VPMOVDW    Z4, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y4, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS    (CX)(DI*4), Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z1
+	VMAXPS     Z3, Z1, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDW    Z5, Y5
+	VMOVUPS    Y5, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z2
+	VMAXPS     Z3, Z2, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDW    Z5, Y5
+	VMOVNTPS   Y5, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU16ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU16ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU16ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Z0
-	VCVTDQ2PS  Z0, Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToU16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToU16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -2190,234 +3211,430 @@ TEXT ·castF32ToU16AVX512(SB), $24-48
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Z1
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z2
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Z2
 	VMAXPS     Z0, Z2, Z2
 	VMINPS     Z1, Z2, Z2
 	VCVTTPS2DQ Z2, Z2
 	VPMOVDW    Z2, Y2
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y2, (AX)(R8*2)
-	JMP        stored4
+	VMOVUPS    Y2, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS Y2, (AX)(R8*2)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDW    Z2, Y2
+	VMOVNTPS   Y2, (AX)(DI*2)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI8ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI8ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBD  (CX)(R8*1), Z0
-	VCVTDQ2PS  Z0, Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToI8AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToI8AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0xc3000000c3000000, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
-	MOVQ         $0x42fe000042fe0000, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z4
-	VCMPPS     $0x03, Z4, Z4, K1
-	VBLENDMPS  Z0, Z4, K1, Z1
-	VMAXPS     Z2, Z1, Z4
-	VMINPS     Z3, Z4, Z4
-	VCVTTPS2DQ Z4, Z4
-	VPMOVDB    Z4, X4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X4, (AX)(R8*1)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS X4, (AX)(R8*1)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS    (CX)(DI*4), Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z1
+	VMAXPS     Z3, Z1, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVUPS    X5, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z2
+	VMAXPS     Z3, Z2, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVNTPS   X5, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU8ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU8ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Z0
-	VCVTDQ2PS  Z0, Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToU8AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToU8AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -2428,583 +3645,1068 @@ TEXT ·castF32ToU8AVX512(SB), $24-48
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Z1
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z2
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Z2
 	VMAXPS     Z0, Z2, Z2
 	VMINPS     Z1, Z2, Z2
 	VCVTTPS2DQ Z2, Z2
 	VPMOVDB    Z2, X2
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X2, (AX)(R8*1)
-	JMP        stored4
+	VMOVUPS    X2, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS X2, (AX)(R8*1)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDB    Z2, X2
+	VMOVNTPS   X2, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBoolToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castBoolToF32AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castBoolToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castBoolToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Z1
-	VPMINUD    Z0, Z1, Z1
-	VCVTDQ2PS  Z1, Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z1, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z1, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Z1
+	VPMINUD   Z0, Z1, Z1
+	VCVTDQ2PS Z1, Z1
+	VMOVUPS   Z1, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Z1
+	VPMINUD   Z0, Z1, Z1
+	VCVTDQ2PS Z1, Z1
+	VMOVNTPS  Z1, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToBoolAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToBoolAVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToBoolAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToBoolAVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x0000000100000001, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z3
-	VCMPPS     $0x04, Z0, Z3, K1
-	VBLENDMPS  Z2, Z0, K1, Z1
-	VPMOVDB    Z1, X3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X3, (AX)(R8*1)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS X3, (AX)(R8*1)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS   (CX)(DI*4), Z4
+	VCMPPS    $0x04, Z0, Z4, K1
+	VBLENDMPS Z3, Z0, K1, Z1
+	VPMOVDB   Z1, X4
+	VMOVUPS   X4, (AX)(DI*1)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VMOVUPS   (CX)(DI*4), Z4
+	VCMPPS    $0x04, Z0, Z4, K1
+	VBLENDMPS Z3, Z0, K1, Z2
+	VPMOVDB   Z2, X4
+	VMOVNTPS  X4, (AX)(DI*1)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI32ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI32ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI32ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI32ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTDQ2PS  (CX)(R8*4), Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTDQ2PS (CX)(DI*4), Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTDQ2PS (CX)(DI*4), Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToI32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToI32AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF32ToI32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToI32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x4f0000004f000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x7fffffff7fffffff, SI
-	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VMOVUPS    (CX)(R8*4), Z5
-	VCVTTPS2DQ Z5, Z6
-	VCMPPS     $0x1d, Z3, Z5, K1
-	VBLENDMPS  Z4, Z6, K1, Z1
-	VCMPPS     $0x03, Z5, Z5, K1
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(DI*4), Z7
+	VCVTTPS2DQ Z7, Z8
+	VCMPPS     $0x1d, Z5, Z7, K1
+	VBLENDMPS  Z6, Z8, K1, Z1
+	VCMPPS     $0x03, Z7, Z7, K1
 	VBLENDMPS  Z0, Z1, K1, Z2
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z2, (AX)(R8*4)
-	JMP        stored4
+	VMOVUPS    Z2, (AX)(DI*4)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS Z2, (AX)(R8*4)
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*4), Z7
+	VCVTTPS2DQ Z7, Z8
+	VCMPPS     $0x1d, Z5, Z7, K1
+	VBLENDMPS  Z6, Z8, K1, Z3
+	VCMPPS     $0x03, Z7, Z7, K1
+	VBLENDMPS  Z0, Z3, K1, Z4
+	VMOVNTPS   Z4, (AX)(DI*4)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI64ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castI64ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castI64ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castI64ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VCVTQQ2PS    (CX)(R8*8), Y0
-	VCVTQQ2PS    64(CX)(R8*8), Y1
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTQQ2PS    (CX)(DI*8), Y0
+	VCVTQQ2PS    64(CX)(DI*8), Y1
 	VINSERTF64X4 $0x01, Y1, Z0, Z1
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Z1, (AX)(R8*4)
-	JMP          stored4
+	VMOVUPS      Z1, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Z1, (AX)(R8*4)
-
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
-	VZEROUPPER
-	RET
-
-// func castU64ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castU64ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
-
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
-
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VCVTUQQ2PS   (CX)(R8*8), Y0
-	VCVTUQQ2PS   64(CX)(R8*8), Y1
+skip8:
+batch10:
+	VCVTQQ2PS    (CX)(DI*8), Y0
+	VCVTQQ2PS    64(CX)(DI*8), Y1
 	VINSERTF64X4 $0x01, Y1, Z0, Z1
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Z1, (AX)(R8*4)
-	JMP          stored4
+	VMOVNTPS     Z1, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-skip5:
-	VMOVNTPS Z1, (AX)(R8*4)
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU32ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU32ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
+// func castU64ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castU64ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
 
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTUDQ2PS (CX)(R8*4), Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
-	VZEROUPPER
-	RET
-
-// func castF64ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToF32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
-
-loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
-
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VCVTPD2PS    (CX)(R8*8), Y0
-	VCVTPD2PS    64(CX)(R8*8), Y1
+batch9:
+	VCVTUQQ2PS   (CX)(DI*8), Y0
+	VCVTUQQ2PS   64(CX)(DI*8), Y1
 	VINSERTF64X4 $0x01, Y1, Z0, Z1
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Z1, (AX)(R8*4)
-	JMP          stored4
+	VMOVUPS      Z1, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
 
-skip5:
-	VMOVNTPS Z1, (AX)(R8*4)
+skip8:
+batch10:
+	VCVTUQQ2PS   (CX)(DI*8), Y0
+	VCVTUQQ2PS   64(CX)(DI*8), Y1
+	VINSERTF64X4 $0x01, Y1, Z0, Z1
+	VMOVNTPS     Z1, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF16ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF16ToBF16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castU32ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU32ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTUDQ2PS (CX)(DI*4), Z0
+	VMOVUPS    Z0, (AX)(DI*4)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTUDQ2PS (CX)(DI*4), Z0
+	VMOVNTPS   Z0, (AX)(DI*4)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF64ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToF32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPD2PS    (CX)(DI*8), Y0
+	VCVTPD2PS    64(CX)(DI*8), Y1
+	VINSERTF64X4 $0x01, Y1, Z0, Z1
+	VMOVUPS      Z1, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPD2PS    (CX)(DI*8), Y0
+	VCVTPD2PS    64(CX)(DI*8), Y1
+	VINSERTF64X4 $0x01, Y1, Z0, Z1
+	VMOVNTPS     Z1, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF16ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF16ToBF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x00007fff00007fff, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
 	MOVQ         $0x00007fc000007fc0, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VCVTPH2PS  (CX)(R8*2), Z4
-	VPSRLD     $0x10, Z4, Z5
-	VANDPS     Z0, Z5, Z5
-	VPADDD     Z2, Z4, Z6
-	VPADDD     Z5, Z6, Z5
-	VPSRLD     $0x10, Z5, Z5
-	VCMPPS     $0x03, Z4, Z4, K1
-	VBLENDMPS  Z3, Z5, K1, Z1
-	VPMOVDW    Z1, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y4, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTPH2PS (CX)(DI*2), Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z1
+	VPMOVDW   Z1, Y5
+	VMOVUPS   Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTPH2PS (CX)(DI*2), Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z2
+	VPMOVDW   Z2, Y5
+	VMOVNTPS  Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF16ToF8E4M3AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF16ToF8E4M3AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -3027,22 +4729,42 @@ TEXT ·castF16ToF8E4M3AVX512(SB), $24-48
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VCVTPH2PS  (CX)(R8*2), Z7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(DI*2), Z7
 	VANDPS     Z0, Z7, Z8
 	VMINPS     Z8, Z5, Z8
 	VPMINUD    Z6, Z8, Z8
@@ -3055,41 +4777,79 @@ block3:
 	VPSRLD     $0x18, Z7, Z7
 	VPTERNLOGD $0xf8, Z2, Z7, Z8
 	VPMOVDB    Z8, X7
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X7, (AX)(R8*1)
-	JMP        stored4
+	VMOVUPS    X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS X7, (AX)(R8*1)
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(DI*2), Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF16ToF8E5M2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF16ToF8E5M2AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF16ToF8E5M2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF16ToF8E5M2AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -3112,22 +4872,42 @@ TEXT ·castF16ToF8E5M2AVX512(SB), $24-48
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VCVTPH2PS  (CX)(R8*2), Z7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(DI*2), Z7
 	VANDPS     Z0, Z7, Z8
 	VMINPS     Z8, Z5, Z8
 	VPMINUD    Z6, Z8, Z8
@@ -3140,95 +4920,181 @@ block3:
 	VPSRLD     $0x18, Z7, Z7
 	VPTERNLOGD $0xf8, Z2, Z7, Z8
 	VPMOVDB    Z8, X7
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X7, (AX)(R8*1)
-	JMP        stored4
+	VMOVUPS    X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS X7, (AX)(R8*1)
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(DI*2), Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x15, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castBF16ToF16AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castBF16ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castBF16ToF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Z0
-	VPSLLD     $0x10, Z0, Z0
-	VCVTPS2PH  $0x00, Z0, Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VPSLLD    $0x10, Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castBF16ToF8E4M3AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castBF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castBF16ToF8E4M3AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -3251,22 +5117,42 @@ TEXT ·castBF16ToF8E4M3AVX512(SB), $24-48
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Z7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(DI*2), Z7
 	VPSLLD     $0x10, Z7, Z7
 	VANDPS     Z0, Z7, Z8
 	VMINPS     Z8, Z5, Z8
@@ -3280,41 +5166,80 @@ block3:
 	VPSRLD     $0x18, Z7, Z7
 	VPTERNLOGD $0xf8, Z2, Z7, Z8
 	VPMOVDB    Z8, X7
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X7, (AX)(R8*1)
-	JMP        stored4
+	VMOVUPS    X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS X7, (AX)(R8*1)
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(DI*2), Z7
+	VPSLLD     $0x10, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castBF16ToF8E5M2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castBF16ToF8E5M2AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castBF16ToF8E5M2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castBF16ToF8E5M2AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x7fffffff7fffffff, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -3337,22 +5262,42 @@ TEXT ·castBF16ToF8E5M2AVX512(SB), $24-48
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Z7
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(DI*2), Z7
 	VPSLLD     $0x10, Z7, Z7
 	VANDPS     Z0, Z7, Z8
 	VMINPS     Z8, Z5, Z8
@@ -3366,41 +5311,80 @@ block3:
 	VPSRLD     $0x18, Z7, Z7
 	VPTERNLOGD $0xf8, Z2, Z7, Z8
 	VPMOVDB    Z8, X7
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    X7, (AX)(R8*1)
-	JMP        stored4
+	VMOVUPS    X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
 
-skip5:
-	VMOVNTPS X7, (AX)(R8*1)
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(DI*2), Z7
+	VPSLLD     $0x10, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x15, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(DI*1)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E4M3ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·castF8E4M3ToF16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E4M3ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·castF8E4M3ToF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0xbf80bf80bf80bf80, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
@@ -3414,882 +5398,1597 @@ TEXT ·castF8E4M3ToF16AVX512(SB), $24-48
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBW  (CX)(R8*1), Y4
-	VPSLLW     $0x07, Y4, Y4
-	VANDPS     Y0, Y4, Y4
-	VPADDW     Y1, Y4, Y5
-	VANDPS     Y2, Y5, Y5
-	VORPS      Y5, Y4, Y4
-	VCVTPH2PS  Y4, Z4
-	VMULPS     Z3, Z4, Z4
-	VCVTPS2PH  $0x00, Z4, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y4, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBW (CX)(DI*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VCVTPS2PH $0x00, Z4, Y4
+	VMOVUPS   Y4, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(DI*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VCVTPS2PH $0x00, Z4, Y4
+	VMOVNTPS  Y4, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E4M3ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·castF8E4M3ToBF16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E4M3ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF8E4M3ToBF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0xbf80bf80bf80bf80, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Y0
 	MOVQ         $0x0080008000800080, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Y2
-	MOVQ         $0x4000400040004000, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Y3
-	MOVQ         $0x4380000043800000, SI
+	MOVQ         $0x4000400040004000, SI
 	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
-	MOVQ         $0x0000000100000001, SI
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x4380000043800000, SI
 	VMOVQ        SI, X5
 	VPBROADCASTQ X5, Z5
-	MOVQ         $0x00007fff00007fff, SI
+	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X6
 	VPBROADCASTQ X6, Z6
-	MOVQ         $0x00007fc000007fc0, SI
+	MOVQ         $0x00007fff00007fff, SI
 	VMOVQ        SI, X7
 	VPBROADCASTQ X7, Z7
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X8
+	VPBROADCASTQ X8, Z8
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBW  (CX)(R8*1), Y8
-	VPSLLW     $0x07, Y8, Y8
-	VANDPS     Y0, Y8, Y8
-	VPADDW     Y2, Y8, Y9
-	VANDPS     Y3, Y9, Y9
-	VORPS      Y9, Y8, Y8
-	VCVTPH2PS  Y8, Z8
-	VMULPS     Z4, Z8, Z8
-	VPSRLD     $0x10, Z8, Z9
-	VANDPS     Z5, Z9, Z9
-	VPADDD     Z6, Z8, Z10
-	VPADDD     Z9, Z10, Z9
-	VPSRLD     $0x10, Z9, Z9
-	VCMPPS     $0x03, Z8, Z8, K1
-	VBLENDMPS  Z7, Z9, K1, Z1
-	VPMOVDW    Z1, Y8
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y8, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y8, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBW (CX)(DI*1), Y9
+	VPSLLW    $0x07, Y9, Y9
+	VANDPS    Y0, Y9, Y9
+	VPADDW    Y3, Y9, Y10
+	VANDPS    Y4, Y10, Y10
+	VORPS     Y10, Y9, Y9
+	VCVTPH2PS Y9, Z9
+	VMULPS    Z5, Z9, Z9
+	VPSRLD    $0x10, Z9, Z10
+	VANDPS    Z6, Z10, Z10
+	VPADDD    Z7, Z9, Z11
+	VPADDD    Z10, Z11, Z10
+	VPSRLD    $0x10, Z10, Z10
+	VCMPPS    $0x03, Z9, Z9, K1
+	VBLENDMPS Z8, Z10, K1, Z1
+	VPMOVDW   Z1, Y9
+	VMOVUPS   Y9, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(DI*1), Y9
+	VPSLLW    $0x07, Y9, Y9
+	VANDPS    Y0, Y9, Y9
+	VPADDW    Y3, Y9, Y10
+	VANDPS    Y4, Y10, Y10
+	VORPS     Y10, Y9, Y9
+	VCVTPH2PS Y9, Z9
+	VMULPS    Z5, Z9, Z9
+	VPSRLD    $0x10, Z9, Z10
+	VANDPS    Z6, Z10, Z10
+	VPADDD    Z7, Z9, Z11
+	VPADDD    Z10, Z11, Z10
+	VPSRLD    $0x10, Z10, Z10
+	VCMPPS    $0x03, Z9, Z9, K1
+	VBLENDMPS Z8, Z10, K1, Z2
+	VPMOVDW   Z2, Y9
+	VMOVNTPS  Y9, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E5M2ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, AVX512F, MMX+
-TEXT ·castF8E5M2ToF16AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castF8E5M2ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·castF8E5M2ToF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBW  (CX)(R8*1), Y0
-	VPSLLW     $0x08, Y0, Y0
-	VCVTPH2PS  Y0, Z0
-	VCVTPS2PH  $0x00, Z0, Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VPSLLW    $0x08, Y0, Y0
+	VCVTPH2PS Y0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VPSLLW    $0x08, Y0, Y0
+	VCVTPH2PS Y0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF8E5M2ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, AVX512DQ, AVX512F, MMX+
-TEXT ·castF8E5M2ToBF16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF8E5M2ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF8E5M2ToBF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x00007fff00007fff, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
-	MOVQ         $0x00007fc000007fc0, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBW  (CX)(R8*1), Y4
-	VPSLLW     $0x08, Y4, Y4
-	VCVTPH2PS  Y4, Z4
-	VPSRLD     $0x10, Z4, Z5
-	VANDPS     Z0, Z5, Z5
-	VPADDD     Z2, Z4, Z6
-	VPADDD     Z5, Z6, Z5
-	VPSRLD     $0x10, Z5, Z5
-	VCMPPS     $0x03, Z4, Z4, K1
-	VBLENDMPS  Z3, Z5, K1, Z1
-	VPMOVDW    Z1, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y4, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBW (CX)(DI*1), Y5
+	VPSLLW    $0x08, Y5, Y5
+	VCVTPH2PS Y5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z1
+	VPMOVDW   Z1, Y5
+	VMOVUPS   Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBW (CX)(DI*1), Y5
+	VPSLLW    $0x08, Y5, Y5
+	VCVTPH2PS Y5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z2
+	VPMOVDW   Z2, Y5
+	VMOVNTPS  Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU8ToF16AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU8ToF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Z0
-	VCVTDQ2PS  Z0, Z0
-	VCVTPS2PH  $0x00, Z0, Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castU8ToBF16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castU8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castU8ToBF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x00007fff00007fff, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
-	MOVQ         $0x00007fc000007fc0, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Z4
-	VCVTDQ2PS  Z4, Z4
-	VPSRLD     $0x10, Z4, Z5
-	VANDPS     Z0, Z5, Z5
-	VPADDD     Z2, Z4, Z6
-	VPADDD     Z5, Z6, Z5
-	VPSRLD     $0x10, Z5, Z5
-	VCMPPS     $0x03, Z4, Z4, K1
-	VBLENDMPS  Z3, Z5, K1, Z1
-	VPMOVDW    Z1, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y4, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z1
+	VPMOVDW   Z1, Y5
+	VMOVUPS   Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z2
+	VPMOVDW   Z2, Y5
+	VMOVNTPS  Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI8ToF16AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI8ToF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBD  (CX)(R8*1), Z0
-	VCVTDQ2PS  Z0, Z0
-	VCVTPS2PH  $0x00, Z0, Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(DI*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castI8ToBF16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castI8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castI8ToBF16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000100000001, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x00007fff00007fff, SI
-	VMOVQ        SI, X2
-	VPBROADCASTQ X2, Z2
-	MOVQ         $0x00007fc000007fc0, SI
 	VMOVQ        SI, X3
 	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBD  (CX)(R8*1), Z4
-	VCVTDQ2PS  Z4, Z4
-	VPSRLD     $0x10, Z4, Z5
-	VANDPS     Z0, Z5, Z5
-	VPADDD     Z2, Z4, Z6
-	VPADDD     Z5, Z6, Z5
-	VPSRLD     $0x10, Z5, Z5
-	VCMPPS     $0x03, Z4, Z4, K1
-	VBLENDMPS  Z3, Z5, K1, Z1
-	VPMOVDW    Z1, Y4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y4, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y4, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(DI*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z1
+	VPMOVDW   Z1, Y5
+	VMOVUPS   Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(DI*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z2
+	VPMOVDW   Z2, Y5
+	VMOVNTPS  Y5, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI64ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castI64ToF64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI64ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castI64ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*8)
-	PREFETCHT1 64(DI)(R8*8)
-	VCVTQQ2PD  (CX)(R8*8), Z0
-	VCVTQQ2PD  64(CX)(R8*8), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTQQ2PD (CX)(DI*8), Z0
+	VCVTQQ2PD 64(CX)(DI*8), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTQQ2PD (CX)(DI*8), Z0
+	VCVTQQ2PD 64(CX)(DI*8), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU64ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castU64ToF64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU64ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castU64ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*8)
-	PREFETCHT1 64(DI)(R8*8)
-	VCVTUQQ2PD (CX)(R8*8), Z0
-	VCVTUQQ2PD 64(CX)(R8*8), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTUQQ2PD (CX)(DI*8), Z0
+	VCVTUQQ2PD 64(CX)(DI*8), Z1
+	VMOVUPS    Z0, (AX)(DI*8)
+	VMOVUPS    Z1, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTUQQ2PD (CX)(DI*8), Z0
+	VCVTUQQ2PD 64(CX)(DI*8), Z1
+	VMOVNTPS   Z0, (AX)(DI*8)
+	VMOVNTPS   Z1, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU32ToF64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU32ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTUDQ2PD (CX)(R8*4), Z0
-	VCVTUDQ2PD 32(CX)(R8*4), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTUDQ2PD (CX)(DI*4), Z0
+	VCVTUDQ2PD 32(CX)(DI*4), Z1
+	VMOVUPS    Z0, (AX)(DI*8)
+	VMOVUPS    Z1, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTUDQ2PD (CX)(DI*4), Z0
+	VCVTUDQ2PD 32(CX)(DI*4), Z1
+	VMOVNTPS   Z0, (AX)(DI*8)
+	VMOVNTPS   Z1, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF32ToF64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castF32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTPS2PD  (CX)(R8*4), Z0
-	VCVTPS2PD  32(CX)(R8*4), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTPS2PD (CX)(DI*4), Z0
+	VCVTPS2PD 32(CX)(DI*4), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTPS2PD (CX)(DI*4), Z0
+	VCVTPS2PD 32(CX)(DI*4), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI32ToF64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI32ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VCVTDQ2PD  (CX)(R8*4), Z0
-	VCVTDQ2PD  32(CX)(R8*4), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VCVTDQ2PD (CX)(DI*4), Z0
+	VCVTDQ2PD 32(CX)(DI*4), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VCVTDQ2PD (CX)(DI*4), Z0
+	VCVTDQ2PD 32(CX)(DI*4), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToI64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF64ToI64AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToI64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF64ToI64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0xc3e0000000000000, SI
-	VMOVQ        SI, X5
-	VPBROADCASTQ X5, Z5
+	VMOVQ        SI, X9
+	VPBROADCASTQ X9, Z9
 	MOVQ         $0x43e0000000000000, SI
-	VMOVQ        SI, X5
-	VPBROADCASTQ X5, Z5
+	VMOVQ        SI, X9
+	VPBROADCASTQ X9, Z9
 	MOVQ         $0x7fffffffffffffff, SI
-	VMOVQ        SI, X6
-	VPBROADCASTQ X6, Z6
+	VMOVQ        SI, X10
+	VPBROADCASTQ X10, Z10
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*8)
-	PREFETCHT1 64(DI)(R8*8)
-	VMOVUPS    (CX)(R8*8), Z7
-	VMOVUPS    64(CX)(R8*8), Z8
-	VCVTTPD2QQ Z7, Z9
-	VCMPPD     $0x1d, Z5, Z7, K1
-	VBLENDMPD  Z6, Z9, K1, Z1
-	VCMPPD     $0x03, Z7, Z7, K1
-	VBLENDMPD  Z0, Z1, K1, Z2
-	VCVTTPD2QQ Z8, Z7
-	VCMPPD     $0x1d, Z5, Z8, K1
-	VBLENDMPD  Z6, Z7, K1, Z3
-	VCMPPD     $0x03, Z8, Z8, K1
-	VBLENDMPD  Z0, Z3, K1, Z4
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z2, (AX)(R8*8)
-	VMOVUPS    Z4, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z2, (AX)(R8*8)
-	VMOVNTPS Z4, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS    (CX)(DI*8), Z11
+	VMOVUPS    64(CX)(DI*8), Z12
+	VCVTTPD2QQ Z11, Z13
+	VCMPPD     $0x1d, Z9, Z11, K1
+	VBLENDMPD  Z10, Z13, K1, Z1
+	VCMPPD     $0x03, Z11, Z11, K1
+	VBLENDMPD  Z0, Z1, K1, Z2
+	VCVTTPD2QQ Z12, Z11
+	VCMPPD     $0x1d, Z9, Z12, K1
+	VBLENDMPD  Z10, Z11, K1, Z3
+	VCMPPD     $0x03, Z12, Z12, K1
+	VBLENDMPD  Z0, Z3, K1, Z4
+	VMOVUPS    Z2, (AX)(DI*8)
+	VMOVUPS    Z4, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(DI*8), Z11
+	VMOVUPS    64(CX)(DI*8), Z12
+	VCVTTPD2QQ Z11, Z13
+	VCMPPD     $0x1d, Z9, Z11, K1
+	VBLENDMPD  Z10, Z13, K1, Z5
+	VCMPPD     $0x03, Z11, Z11, K1
+	VBLENDMPD  Z0, Z5, K1, Z6
+	VCVTTPD2QQ Z12, Z11
+	VCMPPD     $0x1d, Z9, Z12, K1
+	VBLENDMPD  Z10, Z11, K1, Z7
+	VCMPPD     $0x03, Z12, Z12, K1
+	VBLENDMPD  Z0, Z7, K1, Z8
+	VMOVNTPS   Z6, (AX)(DI*8)
+	VMOVNTPS   Z8, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·castF64ToU64AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF64ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
@@ -4300,1501 +6999,7758 @@ TEXT ·castF64ToU64AVX512(SB), $24-48
 	VMOVQ        SI, X1
 	VPBROADCASTQ X1, Z1
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1  (DI)(R8*8)
-	PREFETCHT1  64(DI)(R8*8)
-	VMOVUPS     (CX)(R8*8), Z1
-	VMOVUPS     64(CX)(R8*8), Z2
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS     (CX)(DI*8), Z1
+	VMOVUPS     64(CX)(DI*8), Z2
 	VMAXPD      Z0, Z1, Z1
 	VCVTTPD2UQQ Z1, Z1
 	VMAXPD      Z0, Z2, Z2
 	VCVTTPD2UQQ Z2, Z2
-	CMPB        Args_Stream+0(DX), $0x00
-	JNE         skip5
-	VMOVUPS     Z1, (AX)(R8*8)
-	VMOVUPS     Z2, 64(AX)(R8*8)
-	JMP         stored4
+	VMOVUPS     Z1, (AX)(DI*8)
+	VMOVUPS     Z2, 64(AX)(DI*8)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
 
-skip5:
-	VMOVNTPS Z1, (AX)(R8*8)
-	VMOVNTPS Z2, 64(AX)(R8*8)
+skip8:
+batch10:
+	VMOVUPS     (CX)(DI*8), Z1
+	VMOVUPS     64(CX)(DI*8), Z2
+	VMAXPD      Z0, Z1, Z1
+	VCVTTPD2UQQ Z1, Z1
+	VMAXPD      Z0, Z2, Z2
+	VCVTTPD2UQQ Z2, Z2
+	VMOVNTPS    Z1, (AX)(DI*8)
+	VMOVNTPS    Z2, 64(AX)(DI*8)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToU32AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToU32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x0000000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x41efffffffe00000, SI
-	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Z5
-	VMOVUPS      64(CX)(R8*8), Z6
-	VCMPPD       $0x03, Z5, Z5, K1
-	VBLENDMPD    Z0, Z5, K1, Z1
-	VMAXPD       Z3, Z1, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2UDQ  Z5, Y7
-	VCMPPD       $0x03, Z6, Z6, K1
-	VBLENDMPD    Z0, Z6, K1, Z2
-	VMAXPD       Z3, Z2, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2UDQ  Z5, Y5
-	VINSERTF64X4 $0x01, Y5, Z7, Z5
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Z5, (AX)(R8*4)
-	JMP          stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z5, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z1
+	VMAXPD       Z5, Z1, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z2
+	VMAXPD       Z5, Z2, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VMOVUPS      Z7, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z3
+	VMAXPD       Z5, Z3, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z4
+	VMAXPD       Z5, Z4, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VMOVNTPS     Z7, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToI16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToI16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToI16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToI16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0xc0e0000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x40dfffc000000000, SI
-	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Z5
-	VMOVUPS      64(CX)(R8*8), Z6
-	VCMPPD       $0x03, Z5, Z5, K1
-	VBLENDMPD    Z0, Z5, K1, Z1
-	VMAXPD       Z3, Z1, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y7
-	VCMPPD       $0x03, Z6, Z6, K1
-	VBLENDMPD    Z0, Z6, K1, Z2
-	VMAXPD       Z3, Z2, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y5
-	VINSERTF64X4 $0x01, Y5, Z7, Z5
-	VPMOVDW      Z5, Y5
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y5, (AX)(R8*2)
-	JMP          stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y5, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z1
+	VMAXPD       Z5, Z1, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z2
+	VMAXPD       Z5, Z2, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDW      Z7, Y7
+	VMOVUPS      Y7, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z3
+	VMAXPD       Z5, Z3, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z4
+	VMAXPD       Z5, Z4, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDW      Z7, Y7
+	VMOVNTPS     Y7, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToU16AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToU16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x0000000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x40efffe000000000, SI
-	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Z5
-	VMOVUPS      64(CX)(R8*8), Z6
-	VCMPPD       $0x03, Z5, Z5, K1
-	VBLENDMPD    Z0, Z5, K1, Z1
-	VMAXPD       Z3, Z1, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y7
-	VCMPPD       $0x03, Z6, Z6, K1
-	VBLENDMPD    Z0, Z6, K1, Z2
-	VMAXPD       Z3, Z2, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y5
-	VINSERTF64X4 $0x01, Y5, Z7, Z5
-	VPMOVDW      Z5, Y5
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Y5, (AX)(R8*2)
-	JMP          stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y5, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z1
+	VMAXPD       Z5, Z1, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z2
+	VMAXPD       Z5, Z2, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDW      Z7, Y7
+	VMOVUPS      Y7, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z3
+	VMAXPD       Z5, Z3, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z4
+	VMAXPD       Z5, Z4, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDW      Z7, Y7
+	VMOVNTPS     Y7, (AX)(DI*2)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToI8AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToI8AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0xc060000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x405fc00000000000, SI
-	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Z5
-	VMOVUPS      64(CX)(R8*8), Z6
-	VCMPPD       $0x03, Z5, Z5, K1
-	VBLENDMPD    Z0, Z5, K1, Z1
-	VMAXPD       Z3, Z1, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y7
-	VCMPPD       $0x03, Z6, Z6, K1
-	VBLENDMPD    Z0, Z6, K1, Z2
-	VMAXPD       Z3, Z2, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y5
-	VINSERTF64X4 $0x01, Y5, Z7, Z5
-	VPMOVDB      Z5, X5
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X5, (AX)(R8*1)
-	JMP          stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS X5, (AX)(R8*1)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z1
+	VMAXPD       Z5, Z1, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z2
+	VMAXPD       Z5, Z2, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDB      Z7, X7
+	VMOVUPS      X7, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z3
+	VMAXPD       Z5, Z3, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z4
+	VMAXPD       Z5, Z4, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDB      Z7, X7
+	VMOVNTPS     X7, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToU8AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToU8AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x0000000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x406fe00000000000, SI
-	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Z5
-	VMOVUPS      64(CX)(R8*8), Z6
-	VCMPPD       $0x03, Z5, Z5, K1
-	VBLENDMPD    Z0, Z5, K1, Z1
-	VMAXPD       Z3, Z1, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y7
-	VCMPPD       $0x03, Z6, Z6, K1
-	VBLENDMPD    Z0, Z6, K1, Z2
-	VMAXPD       Z3, Z2, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y5
-	VINSERTF64X4 $0x01, Y5, Z7, Z5
-	VPMOVDB      Z5, X5
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X5, (AX)(R8*1)
-	JMP          stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS X5, (AX)(R8*1)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z1
+	VMAXPD       Z5, Z1, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z2
+	VMAXPD       Z5, Z2, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDB      Z7, X7
+	VMOVUPS      X7, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z3
+	VMAXPD       Z5, Z3, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z4
+	VMAXPD       Z5, Z4, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VPMOVDB      Z7, X7
+	VMOVNTPS     X7, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToBoolAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToBoolAVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToBoolAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToBoolAVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0x0000000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x3ff0000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Z5
-	VMOVUPS      64(CX)(R8*8), Z6
-	VCMPPD       $0x04, Z0, Z5, K1
-	VBLENDMPD    Z3, Z0, K1, Z1
-	VCVTTPD2DQ   Z1, Y4
-	VCMPPD       $0x04, Z0, Z6, K1
-	VBLENDMPD    Z3, Z0, K1, Z2
-	VCVTTPD2DQ   Z2, Y5
-	VINSERTF64X4 $0x01, Y5, Z4, Z5
-	VPMOVDB      Z5, X4
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      X4, (AX)(R8*1)
-	JMP          stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS X4, (AX)(R8*1)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x04, Z0, Z7, K1
+	VBLENDMPD    Z5, Z0, K1, Z1
+	VCVTTPD2DQ   Z1, Y6
+	VCMPPD       $0x04, Z0, Z8, K1
+	VBLENDMPD    Z5, Z0, K1, Z2
+	VCVTTPD2DQ   Z2, Y7
+	VINSERTF64X4 $0x01, Y7, Z6, Z7
+	VPMOVDB      Z7, X6
+	VMOVUPS      X6, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x04, Z0, Z7, K1
+	VBLENDMPD    Z5, Z0, K1, Z3
+	VCVTTPD2DQ   Z3, Y6
+	VCMPPD       $0x04, Z0, Z8, K1
+	VBLENDMPD    Z5, Z0, K1, Z4
+	VCVTTPD2DQ   Z4, Y7
+	VINSERTF64X4 $0x01, Y7, Z6, Z7
+	VPMOVDB      Z7, X6
+	VMOVNTPS     X6, (AX)(DI*1)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castF64ToI32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castF64ToI32AVX512(SB), $24-48
-	MOVQ         dst+0(FP), AX
-	MOVQ         src+8(FP), CX
-	MOVQ         a+16(FP), DX
-	MOVQ         ahead+24(FP), BX
+// func castF64ToI32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF64ToI32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ         $0x0000000000000000, SI
 	VMOVQ        SI, X0
 	VPBROADCASTQ X0, Z0
 	MOVQ         $0xc1e0000000000000, SI
-	VMOVQ        SI, X3
-	VPBROADCASTQ X3, Z3
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
 	MOVQ         $0x41dfffffffc00000, SI
-	VMOVQ        SI, X4
-	VPBROADCASTQ X4, Z4
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
 	MOVQ         Args_Outer+Loop_N+0(DX), SI
-	MOVQ         SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1   (DI)(R8*8)
-	PREFETCHT1   64(DI)(R8*8)
-	VMOVUPS      (CX)(R8*8), Z5
-	VMOVUPS      64(CX)(R8*8), Z6
-	VCMPPD       $0x03, Z5, Z5, K1
-	VBLENDMPD    Z0, Z5, K1, Z1
-	VMAXPD       Z3, Z1, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y7
-	VCMPPD       $0x03, Z6, Z6, K1
-	VBLENDMPD    Z0, Z6, K1, Z2
-	VMAXPD       Z3, Z2, Z5
-	VMINPD       Z4, Z5, Z5
-	VCVTTPD2DQ   Z5, Y5
-	VINSERTF64X4 $0x01, Y5, Z7, Z5
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Z5, (AX)(R8*4)
-	JMP          stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z5, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z1
+	VMAXPD       Z5, Z1, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z2
+	VMAXPD       Z5, Z2, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VMOVUPS      Z7, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VMOVUPS      (CX)(DI*8), Z7
+	VMOVUPS      64(CX)(DI*8), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z3
+	VMAXPD       Z5, Z3, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z4
+	VMAXPD       Z5, Z4, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VMOVNTPS     Z7, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castI8ToU16AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI8ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castI8ToU16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBW  (CX)(R8*1), Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBW (CX)(DI*1), Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(DI*1), Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI8ToU32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI8ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI8ToU32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBD  (CX)(R8*1), Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(DI*1), Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(DI*1), Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI8ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI8ToU64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI8ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI8ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVSXBQ  (CX)(R8*1), Z0
-	VPMOVSXBQ  8(CX)(R8*1), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBQ (CX)(DI*1), Z0
+	VPMOVSXBQ 8(CX)(DI*1), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBQ (CX)(DI*1), Z0
+	VPMOVSXBQ 8(CX)(DI*1), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX2, MMX+
-TEXT ·castU8ToU16AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU8ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·castU8ToU16AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBW  (CX)(R8*1), Y0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Y0, (AX)(R8*2)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Y0, (AX)(R8*2)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VMOVUPS   Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBW (CX)(DI*1), Y0
+	VMOVNTPS  Y0, (AX)(DI*2)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU8ToU32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU8ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU8ToU32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBD  (CX)(R8*1), Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBD (CX)(DI*1), Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(DI*1), Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU8ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU8ToU64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU8ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU8ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*1)
-	VPMOVZXBQ  (CX)(R8*1), Z0
-	VPMOVZXBQ  8(CX)(R8*1), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXBQ (CX)(DI*1), Z0
+	VPMOVZXBQ 8(CX)(DI*1), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBQ (CX)(DI*1), Z0
+	VPMOVZXBQ 8(CX)(DI*1), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI16ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI16ToU32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI16ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI16ToU32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVSXWD  (CX)(R8*2), Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXWD (CX)(DI*2), Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXWD (CX)(DI*2), Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI16ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI16ToU64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI16ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI16ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVSXWQ  (CX)(R8*2), Z0
-	VPMOVSXWQ  16(CX)(R8*2), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXWQ (CX)(DI*2), Z0
+	VPMOVSXWQ 16(CX)(DI*2), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXWQ (CX)(DI*2), Z0
+	VPMOVSXWQ 16(CX)(DI*2), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU16ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU16ToU32AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU16ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU16ToU32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWD  (CX)(R8*2), Z0
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*4)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*4)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWD (CX)(DI*2), Z0
+	VMOVNTPS  Z0, (AX)(DI*4)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU16ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU16ToU64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU16ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU16ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*2)
-	VPMOVZXWQ  (CX)(R8*2), Z0
-	VPMOVZXWQ  16(CX)(R8*2), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXWQ (CX)(DI*2), Z0
+	VPMOVZXWQ 16(CX)(DI*2), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXWQ (CX)(DI*2), Z0
+	VPMOVZXWQ 16(CX)(DI*2), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castI32ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castI32ToU64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castI32ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI32ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VPMOVSXDQ  (CX)(R8*4), Z0
-	VPMOVSXDQ  32(CX)(R8*4), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXDQ (CX)(DI*4), Z0
+	VPMOVSXDQ 32(CX)(DI*4), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXDQ (CX)(DI*4), Z0
+	VPMOVSXDQ 32(CX)(DI*4), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func castU32ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·castU32ToU64AVX512(SB), $24-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func castU32ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU32ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
-	MOVQ SI, 16(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), DI
-	MOVQ Args_N+0(DX), R9
-	SUBQ $+16, R9
-	XORL R8, R8
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-block3:
-	PREFETCHT1 (DI)(R8*4)
-	VPMOVZXDQ  (CX)(R8*4), Z0
-	VPMOVZXDQ  32(CX)(R8*4), Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R8*8)
-	VMOVUPS    Z1, 64(AX)(R8*8)
-	JMP        stored4
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R8*8)
-	VMOVNTPS Z1, 64(AX)(R8*8)
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R8
-	CMPQ R8, R9
-	JLE  block3
-	CMPQ R8, Args_N+0(DX)
-	MOVQ R9, R8
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	DECQ SI
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	DECQ 16(SP)
-	JNZ  loop1
+batch9:
+	VPMOVZXDQ (CX)(DI*4), Z0
+	VPMOVZXDQ 32(CX)(DI*4), Z1
+	VMOVUPS   Z0, (AX)(DI*8)
+	VMOVUPS   Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXDQ (CX)(DI*4), Z0
+	VPMOVZXDQ 32(CX)(DI*4), Z1
+	VMOVNTPS  Z0, (AX)(DI*8)
+	VMOVNTPS  Z1, 64(AX)(DI*8)
+	ADDQ      $+16, DI
+	CMPQ      DI, R9
+	JLE       batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func applyScaleF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·applyScaleF32AVX512(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func applyScaleF32ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF32ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ scale+32(FP), SI
 	MOVQ bias+40(FP), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
 
 loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
 	VBROADCASTSD (SI), Z0
 	VCVTPD2PSX   X0, X0
 	VBROADCASTSS X0, Z0
 	VBROADCASTSD (DI), Z1
 	VCVTPD2PSX   X1, X1
 	VBROADCASTSS X1, Z1
-	LEAQ         (CX)(BX*1), R9
-	MOVQ         Args_N+0(DX), R11
-	SUBQ         $+16, R11
-	XORL         R10, R10
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
 
-block3:
-	PREFETCHT1 (R9)(R10*4)
-	VMOVUPS    (CX)(R10*4), Z2
-	VMULPS     Z0, Z2, Z2
-	VADDPS     Z1, Z2, Z2
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z2, (AX)(R10*4)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z2, (AX)(R10*4)
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS (CX)(R9*4), Z2
+	VMULPS  Z0, Z2, Z2
+	VADDPS  Z1, Z2, Z2
+	VMOVUPS Z2, (AX)(R9*4)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*4), Z2
+	VMULPS   Z0, Z2, Z2
+	VADDPS   Z1, Z2, Z2
+	VMOVNTPS Z2, (AX)(R9*4)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func applyScaleEachF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·applyScaleEachF32AVX512(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func applyScaleF64ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF64ToF64AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ scale+32(FP), SI
 	MOVQ bias+40(FP), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), R9
-	MOVQ Args_N+0(DX), R11
-	SUBQ $+16, R11
-	XORL R10, R10
-
-block3:
-	PREFETCHT1   (R9)(R10*4)
-	VMOVUPS      (CX)(R10*4), Z0
-	VCVTPD2PS    (SI)(R10*8), Y1
-	VCVTPD2PS    64(SI)(R10*8), Y2
-	VINSERTF64X4 $0x01, Y2, Z1, Z2
-	VMULPS       Z2, Z0, Z0
-	VCVTPD2PS    (DI)(R10*8), Y1
-	VCVTPD2PS    64(DI)(R10*8), Y2
-	VINSERTF64X4 $0x01, Y2, Z1, Z2
-	VADDPS       Z2, Z0, Z0
-	CMPB         Args_Stream+0(DX), $0x00
-	JNE          skip5
-	VMOVUPS      Z0, (AX)(R10*4)
-	JMP          stored4
-
-skip5:
-	VMOVNTPS Z0, (AX)(R10*4)
-
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
-	VZEROUPPER
-	RET
-
-// func applyScaleF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·applyScaleF64AVX512(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
-	MOVQ scale+32(FP), SI
-	MOVQ bias+40(FP), DI
-	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
 
-loop2:
+loop3:
 	VBROADCASTSD (SI), Z0
 	VBROADCASTSD (DI), Z1
-	LEAQ         (CX)(BX*1), R9
-	MOVQ         Args_N+0(DX), R11
-	SUBQ         $+16, R11
-	XORL         R10, R10
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
 
-block3:
-	PREFETCHT1 (R9)(R10*8)
-	PREFETCHT1 64(R9)(R10*8)
-	VMOVUPS    (CX)(R10*8), Z2
-	VMOVUPS    64(CX)(R10*8), Z3
-	VMULPD     Z0, Z2, Z2
-	VMULPD     Z0, Z3, Z3
-	VADDPD     Z1, Z2, Z2
-	VADDPD     Z1, Z3, Z3
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z2, (AX)(R10*8)
-	VMOVUPS    Z3, 64(AX)(R10*8)
-	JMP        stored4
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z2, (AX)(R10*8)
-	VMOVNTPS Z3, 64(AX)(R10*8)
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
+batch9:
+	VMOVUPS (CX)(R9*8), Z2
+	VMOVUPS 64(CX)(R9*8), Z3
+	VMULPD  Z0, Z2, Z2
+	VMULPD  Z0, Z3, Z3
+	VADDPD  Z1, Z2, Z2
+	VADDPD  Z1, Z3, Z3
+	VMOVUPS Z2, (AX)(R9*8)
+	VMOVUPS Z3, 64(AX)(R9*8)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*8), Z2
+	VMOVUPS  64(CX)(R9*8), Z3
+	VMULPD   Z0, Z2, Z2
+	VMULPD   Z0, Z3, Z3
+	VADDPD   Z1, Z2, Z2
+	VADDPD   Z1, Z3, Z3
+	VMOVNTPS Z2, (AX)(R9*8)
+	VMOVNTPS Z3, 64(AX)(R9*8)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
-// func applyScaleEachF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, ahead int, scale unsafe.Pointer, bias unsafe.Pointer)
-// Requires: AVX, AVX512F, MMX+
-TEXT ·applyScaleEachF64AVX512(SB), $40-48
-	MOVQ dst+0(FP), AX
-	MOVQ src+8(FP), CX
-	MOVQ a+16(FP), DX
-	MOVQ ahead+24(FP), BX
+// func applyScaleF8E4M3ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF8E4M3ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Z4
+	VBROADCASTSD (DI), Z5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Z5
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW (CX)(R9*1), Y6
+	VPSLLW    $0x07, Y6, Y6
+	VANDPS    Y0, Y6, Y6
+	VPADDW    Y1, Y6, Y7
+	VANDPS    Y2, Y7, Y7
+	VORPS     Y7, Y6, Y6
+	VCVTPH2PS Y6, Z6
+	VMULPS    Z3, Z6, Z6
+	VMULPS    Z4, Z6, Z6
+	VADDPS    Z5, Z6, Z6
+	VMOVUPS   Z6, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(R9*1), Y6
+	VPSLLW    $0x07, Y6, Y6
+	VANDPS    Y0, Y6, Y6
+	VPADDW    Y1, Y6, Y7
+	VANDPS    Y2, Y7, Y7
+	VORPS     Y7, Y6, Y6
+	VCVTPH2PS Y6, Z6
+	VMULPS    Z3, Z6, Z6
+	VMULPS    Z4, Z6, Z6
+	VADDPS    Z5, Z6, Z6
+	VMOVNTPS  Z6, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF32ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF32ToF8E4M3AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z7
+	VCVTPD2PSX   X7, X7
+	VBROADCASTSS X7, Z7
+	VBROADCASTSD (DI), Z8
+	VCVTPD2PSX   X8, X8
+	VBROADCASTSS X8, Z8
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(R9*4), Z9
+	VMULPS     Z7, Z9, Z9
+	VADDPS     Z8, Z9, Z9
+	VANDPS     Z0, Z9, Z10
+	VMINPS     Z10, Z5, Z10
+	VPMINUD    Z6, Z10, Z10
+	VANDPS     Z1, Z10, Z11
+	VPMAXUD    Z3, Z11, Z11
+	VPADDD     Z4, Z11, Z12
+	VADDPS     Z12, Z10, Z10
+	VPSRLD     $0x14, Z11, Z11
+	VPADDD     Z11, Z10, Z10
+	VPSRLD     $0x18, Z9, Z9
+	VPTERNLOGD $0xf8, Z2, Z9, Z10
+	VPMOVDB    Z10, X9
+	VMOVUPS    X9, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(R9*4), Z9
+	VMULPS     Z7, Z9, Z9
+	VADDPS     Z8, Z9, Z9
+	VANDPS     Z0, Z9, Z10
+	VMINPS     Z10, Z5, Z10
+	VPMINUD    Z6, Z10, Z10
+	VANDPS     Z1, Z10, Z11
+	VPMAXUD    Z3, Z11, Z11
+	VPADDD     Z4, Z11, Z12
+	VADDPS     Z12, Z10, Z10
+	VPSRLD     $0x14, Z11, Z11
+	VPADDD     Z11, Z10, Z10
+	VPSRLD     $0x18, Z9, Z9
+	VPTERNLOGD $0xf8, Z2, Z9, Z10
+	VPMOVDB    Z10, X9
+	VMOVNTPS   X9, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF8E4M3ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF8E4M3ToF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z4
+	VCVTPD2PSX   X4, X4
+	VBROADCASTSS X4, Z4
+	VBROADCASTSD (DI), Z5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Z5
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW (CX)(R9*1), Y6
+	VPSLLW    $0x07, Y6, Y6
+	VANDPS    Y0, Y6, Y6
+	VPADDW    Y1, Y6, Y7
+	VANDPS    Y2, Y7, Y7
+	VORPS     Y7, Y6, Y6
+	VCVTPH2PS Y6, Z6
+	VMULPS    Z3, Z6, Z6
+	VMULPS    Z4, Z6, Z6
+	VADDPS    Z5, Z6, Z6
+	VCVTPS2PH $0x00, Z6, Y6
+	VMOVUPS   Y6, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(R9*1), Y6
+	VPSLLW    $0x07, Y6, Y6
+	VANDPS    Y0, Y6, Y6
+	VPADDW    Y1, Y6, Y7
+	VANDPS    Y2, Y7, Y7
+	VORPS     Y7, Y6, Y6
+	VCVTPH2PS Y6, Z6
+	VMULPS    Z3, Z6, Z6
+	VMULPS    Z4, Z6, Z6
+	VADDPS    Z5, Z6, Z6
+	VCVTPS2PH $0x00, Z6, Y6
+	VMOVNTPS  Y6, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF16ToF8E4M3AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z7
+	VCVTPD2PSX   X7, X7
+	VBROADCASTSS X7, Z7
+	VBROADCASTSD (DI), Z8
+	VCVTPD2PSX   X8, X8
+	VBROADCASTSS X8, Z8
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(R9*2), Z9
+	VMULPS     Z7, Z9, Z9
+	VADDPS     Z8, Z9, Z9
+	VANDPS     Z0, Z9, Z10
+	VMINPS     Z10, Z5, Z10
+	VPMINUD    Z6, Z10, Z10
+	VANDPS     Z1, Z10, Z11
+	VPMAXUD    Z3, Z11, Z11
+	VPADDD     Z4, Z11, Z12
+	VADDPS     Z12, Z10, Z10
+	VPSRLD     $0x14, Z11, Z11
+	VPADDD     Z11, Z10, Z10
+	VPSRLD     $0x18, Z9, Z9
+	VPTERNLOGD $0xf8, Z2, Z9, Z10
+	VPMOVDB    Z10, X9
+	VMOVUPS    X9, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(R9*2), Z9
+	VMULPS     Z7, Z9, Z9
+	VADDPS     Z8, Z9, Z9
+	VANDPS     Z0, Z9, Z10
+	VMINPS     Z10, Z5, Z10
+	VPMINUD    Z6, Z10, Z10
+	VANDPS     Z1, Z10, Z11
+	VPMAXUD    Z3, Z11, Z11
+	VPADDD     Z4, Z11, Z12
+	VADDPS     Z12, Z10, Z10
+	VPSRLD     $0x14, Z11, Z11
+	VPADDD     Z11, Z10, Z10
+	VPSRLD     $0x18, Z9, Z9
+	VPTERNLOGD $0xf8, Z2, Z9, Z10
+	VPMOVDB    Z10, X9
+	VMOVNTPS   X9, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF8E4M3ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF8E4M3ToBF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Z7
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X8
+	VPBROADCASTQ X8, Z8
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z9
+	VCVTPD2PSX   X9, X9
+	VBROADCASTSS X9, Z9
+	VBROADCASTSD (DI), Z10
+	VCVTPD2PSX   X10, X10
+	VBROADCASTSS X10, Z10
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW (CX)(R9*1), Y11
+	VPSLLW    $0x07, Y11, Y11
+	VANDPS    Y0, Y11, Y11
+	VPADDW    Y3, Y11, Y12
+	VANDPS    Y4, Y12, Y12
+	VORPS     Y12, Y11, Y11
+	VCVTPH2PS Y11, Z11
+	VMULPS    Z5, Z11, Z11
+	VMULPS    Z9, Z11, Z11
+	VADDPS    Z10, Z11, Z11
+	VPSRLD    $0x10, Z11, Z12
+	VANDPS    Z6, Z12, Z12
+	VPADDD    Z7, Z11, Z13
+	VPADDD    Z12, Z13, Z12
+	VPSRLD    $0x10, Z12, Z12
+	VCMPPS    $0x03, Z11, Z11, K1
+	VBLENDMPS Z8, Z12, K1, Z1
+	VPMOVDW   Z1, Y11
+	VMOVUPS   Y11, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(R9*1), Y11
+	VPSLLW    $0x07, Y11, Y11
+	VANDPS    Y0, Y11, Y11
+	VPADDW    Y3, Y11, Y12
+	VANDPS    Y4, Y12, Y12
+	VORPS     Y12, Y11, Y11
+	VCVTPH2PS Y11, Z11
+	VMULPS    Z5, Z11, Z11
+	VMULPS    Z9, Z11, Z11
+	VADDPS    Z10, Z11, Z11
+	VPSRLD    $0x10, Z11, Z12
+	VANDPS    Z6, Z12, Z12
+	VPADDD    Z7, Z11, Z13
+	VPADDD    Z12, Z13, Z12
+	VPSRLD    $0x10, Z12, Z12
+	VCMPPS    $0x03, Z11, Z11, K1
+	VBLENDMPS Z8, Z12, K1, Z2
+	VPMOVDW   Z2, Y11
+	VMOVNTPS  Y11, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleBF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleBF16ToF8E4M3AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z7
+	VCVTPD2PSX   X7, X7
+	VBROADCASTSS X7, Z7
+	VBROADCASTSD (DI), Z8
+	VCVTPD2PSX   X8, X8
+	VBROADCASTSS X8, Z8
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(R9*2), Z9
+	VPSLLD     $0x10, Z9, Z9
+	VMULPS     Z7, Z9, Z9
+	VADDPS     Z8, Z9, Z9
+	VANDPS     Z0, Z9, Z10
+	VMINPS     Z10, Z5, Z10
+	VPMINUD    Z6, Z10, Z10
+	VANDPS     Z1, Z10, Z11
+	VPMAXUD    Z3, Z11, Z11
+	VPADDD     Z4, Z11, Z12
+	VADDPS     Z12, Z10, Z10
+	VPSRLD     $0x14, Z11, Z11
+	VPADDD     Z11, Z10, Z10
+	VPSRLD     $0x18, Z9, Z9
+	VPTERNLOGD $0xf8, Z2, Z9, Z10
+	VPMOVDB    Z10, X9
+	VMOVUPS    X9, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(R9*2), Z9
+	VPSLLD     $0x10, Z9, Z9
+	VMULPS     Z7, Z9, Z9
+	VADDPS     Z8, Z9, Z9
+	VANDPS     Z0, Z9, Z10
+	VMINPS     Z10, Z5, Z10
+	VPMINUD    Z6, Z10, Z10
+	VANDPS     Z1, Z10, Z11
+	VPMAXUD    Z3, Z11, Z11
+	VPADDD     Z4, Z11, Z12
+	VADDPS     Z12, Z10, Z10
+	VPSRLD     $0x14, Z11, Z11
+	VPADDD     Z11, Z10, Z10
+	VPSRLD     $0x18, Z9, Z9
+	VPTERNLOGD $0xf8, Z2, Z9, Z10
+	VPMOVDB    Z10, X9
+	VMOVNTPS   X9, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleI8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleI8ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
 	MOVQ scale+32(FP), SI
 	MOVQ bias+40(FP), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 32(SP)
-
-loop1:
-	MOVQ AX, (SP)
-	MOVQ CX, 8(SP)
-	MOVQ SI, 16(SP)
-	MOVQ DI, 24(SP)
-	MOVQ Args_Inner+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
 
 loop2:
-	LEAQ (CX)(BX*1), R9
-	MOVQ Args_N+0(DX), R11
-	SUBQ $+16, R11
-	XORL R10, R10
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
 
-block3:
-	PREFETCHT1 (R9)(R10*8)
-	PREFETCHT1 64(R9)(R10*8)
-	VMOVUPS    (CX)(R10*8), Z0
-	VMOVUPS    64(CX)(R10*8), Z1
-	VMOVUPS    (SI)(R10*8), Z2
-	VMOVUPS    64(SI)(R10*8), Z3
-	VMULPD     Z2, Z0, Z0
-	VMULPD     Z3, Z1, Z1
-	VMOVUPS    (DI)(R10*8), Z2
-	VMOVUPS    64(DI)(R10*8), Z3
-	VADDPD     Z2, Z0, Z0
-	VADDPD     Z3, Z1, Z1
-	CMPB       Args_Stream+0(DX), $0x00
-	JNE        skip5
-	VMOVUPS    Z0, (AX)(R10*8)
-	VMOVUPS    Z1, 64(AX)(R10*8)
-	JMP        stored4
+loop3:
+	VBROADCASTSD (SI), Z0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Z0
+	VBROADCASTSD (DI), Z1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Z1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
 
 skip5:
-	VMOVNTPS Z0, (AX)(R10*8)
-	VMOVNTPS Z1, 64(AX)(R10*8)
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
 
-stored4:
-	ADDQ $+16, R10
-	CMPQ R10, R11
-	JLE  block3
-	CMPQ R10, Args_N+0(DX)
-	MOVQ R11, R10
-	JLT  block3
-	ADDQ Args_Inner+Loop_Dst+0(DX), AX
-	ADDQ Args_Inner+Loop_Src+0(DX), CX
-	ADDQ Args_Inner+Loop_Coef+0(DX), SI
-	ADDQ Args_Inner+Loop_Coef+0(DX), DI
-	DECQ R8
-	JNZ  loop2
-	MOVQ (SP), AX
-	ADDQ Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ 8(SP), CX
-	ADDQ Args_Outer+Loop_Src+0(DX), CX
-	MOVQ 16(SP), SI
-	ADDQ Args_Outer+Loop_Coef+0(DX), SI
-	MOVQ 24(SP), DI
-	ADDQ Args_Outer+Loop_Coef+0(DX), DI
-	DECQ 32(SP)
-	JNZ  loop1
+batch9:
+	VPMOVSXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VMOVUPS   Z2, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VMOVNTPS  Z2, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF32ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF32ToI8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Z5
+	VBROADCASTSD (DI), Z6
+	VCVTPD2PSX   X6, X6
+	VBROADCASTSS X6, Z6
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(R9*4), Z7
+	VMULPS     Z5, Z7, Z7
+	VADDPS     Z6, Z7, Z7
+	VCMPPS     $0x03, Z7, Z7, K1
+	VBLENDMPS  Z0, Z7, K1, Z1
+	VMAXPS     Z3, Z1, Z7
+	VMINPS     Z4, Z7, Z7
+	VCVTTPS2DQ Z7, Z7
+	VPMOVDB    Z7, X7
+	VMOVUPS    X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(R9*4), Z7
+	VMULPS     Z5, Z7, Z7
+	VADDPS     Z6, Z7, Z7
+	VCMPPS     $0x03, Z7, Z7, K1
+	VBLENDMPS  Z0, Z7, K1, Z2
+	VMAXPS     Z3, Z2, Z7
+	VMINPS     Z4, Z7, Z7
+	VCVTTPS2DQ Z7, Z7
+	VPMOVDB    Z7, X7
+	VMOVNTPS   X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleI8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleI8ToF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Z0
+	VBROADCASTSD (DI), Z1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Z1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VCVTPS2PH $0x00, Z2, Y2
+	VMOVUPS   Y2, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VCVTPS2PH $0x00, Z2, Y2
+	VMOVNTPS  Y2, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF16ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF16ToI8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Z5
+	VBROADCASTSD (DI), Z6
+	VCVTPD2PSX   X6, X6
+	VBROADCASTSS X6, Z6
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(R9*2), Z7
+	VMULPS     Z5, Z7, Z7
+	VADDPS     Z6, Z7, Z7
+	VCMPPS     $0x03, Z7, Z7, K1
+	VBLENDMPS  Z0, Z7, K1, Z1
+	VMAXPS     Z3, Z1, Z7
+	VMINPS     Z4, Z7, Z7
+	VCVTTPS2DQ Z7, Z7
+	VPMOVDB    Z7, X7
+	VMOVUPS    X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(R9*2), Z7
+	VMULPS     Z5, Z7, Z7
+	VADDPS     Z6, Z7, Z7
+	VCMPPS     $0x03, Z7, Z7, K1
+	VBLENDMPS  Z0, Z7, K1, Z2
+	VMAXPS     Z3, Z2, Z7
+	VMINPS     Z4, Z7, Z7
+	VCVTTPS2DQ Z7, Z7
+	VPMOVDB    Z7, X7
+	VMOVNTPS   X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleI8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleI8ToBF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Z5
+	VBROADCASTSD (DI), Z6
+	VCVTPD2PSX   X6, X6
+	VBROADCASTSS X6, Z6
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Z7
+	VCVTDQ2PS Z7, Z7
+	VMULPS    Z5, Z7, Z7
+	VADDPS    Z6, Z7, Z7
+	VPSRLD    $0x10, Z7, Z8
+	VANDPS    Z0, Z8, Z8
+	VPADDD    Z3, Z7, Z9
+	VPADDD    Z8, Z9, Z8
+	VPSRLD    $0x10, Z8, Z8
+	VCMPPS    $0x03, Z7, Z7, K1
+	VBLENDMPS Z4, Z8, K1, Z1
+	VPMOVDW   Z1, Y7
+	VMOVUPS   Y7, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Z7
+	VCVTDQ2PS Z7, Z7
+	VMULPS    Z5, Z7, Z7
+	VADDPS    Z6, Z7, Z7
+	VPSRLD    $0x10, Z7, Z8
+	VANDPS    Z0, Z8, Z8
+	VPADDD    Z3, Z7, Z9
+	VPADDD    Z8, Z9, Z8
+	VPSRLD    $0x10, Z8, Z8
+	VCMPPS    $0x03, Z7, Z7, K1
+	VBLENDMPS Z4, Z8, K1, Z2
+	VPMOVDW   Z2, Y7
+	VMOVNTPS  Y7, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleBF16ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleBF16ToI8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Z5
+	VBROADCASTSD (DI), Z6
+	VCVTPD2PSX   X6, X6
+	VBROADCASTSS X6, Z6
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(R9*2), Z7
+	VPSLLD     $0x10, Z7, Z7
+	VMULPS     Z5, Z7, Z7
+	VADDPS     Z6, Z7, Z7
+	VCMPPS     $0x03, Z7, Z7, K1
+	VBLENDMPS  Z0, Z7, K1, Z1
+	VMAXPS     Z3, Z1, Z7
+	VMINPS     Z4, Z7, Z7
+	VCVTTPS2DQ Z7, Z7
+	VPMOVDB    Z7, X7
+	VMOVUPS    X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(R9*2), Z7
+	VPSLLD     $0x10, Z7, Z7
+	VMULPS     Z5, Z7, Z7
+	VADDPS     Z6, Z7, Z7
+	VCMPPS     $0x03, Z7, Z7, K1
+	VBLENDMPS  Z0, Z7, K1, Z2
+	VMAXPS     Z3, Z2, Z7
+	VMINPS     Z4, Z7, Z7
+	VCVTTPS2DQ Z7, Z7
+	VPMOVDB    Z7, X7
+	VMOVNTPS   X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleU8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleU8ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Z0
+	VBROADCASTSD (DI), Z1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Z1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VMOVUPS   Z2, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VMOVNTPS  Z2, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF32ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF32ToU8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z2
+	VCVTPD2PSX   X2, X2
+	VBROADCASTSS X2, Z2
+	VBROADCASTSD (DI), Z3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Z3
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(R9*4), Z4
+	VMULPS     Z2, Z4, Z4
+	VADDPS     Z3, Z4, Z4
+	VMAXPS     Z0, Z4, Z4
+	VMINPS     Z1, Z4, Z4
+	VCVTTPS2DQ Z4, Z4
+	VPMOVDB    Z4, X4
+	VMOVUPS    X4, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(R9*4), Z4
+	VMULPS     Z2, Z4, Z4
+	VADDPS     Z3, Z4, Z4
+	VMAXPS     Z0, Z4, Z4
+	VMINPS     Z1, Z4, Z4
+	VCVTTPS2DQ Z4, Z4
+	VPMOVDB    Z4, X4
+	VMOVNTPS   X4, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleU8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleU8ToF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z0
+	VCVTPD2PSX   X0, X0
+	VBROADCASTSS X0, Z0
+	VBROADCASTSD (DI), Z1
+	VCVTPD2PSX   X1, X1
+	VBROADCASTSS X1, Z1
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VCVTPS2PH $0x00, Z2, Y2
+	VMOVUPS   Y2, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Z2
+	VCVTDQ2PS Z2, Z2
+	VMULPS    Z0, Z2, Z2
+	VADDPS    Z1, Z2, Z2
+	VCVTPS2PH $0x00, Z2, Y2
+	VMOVNTPS  Y2, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleF16ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleF16ToU8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z2
+	VCVTPD2PSX   X2, X2
+	VBROADCASTSS X2, Z2
+	VBROADCASTSD (DI), Z3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Z3
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(R9*2), Z4
+	VMULPS     Z2, Z4, Z4
+	VADDPS     Z3, Z4, Z4
+	VMAXPS     Z0, Z4, Z4
+	VMINPS     Z1, Z4, Z4
+	VCVTTPS2DQ Z4, Z4
+	VPMOVDB    Z4, X4
+	VMOVUPS    X4, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(R9*2), Z4
+	VMULPS     Z2, Z4, Z4
+	VADDPS     Z3, Z4, Z4
+	VMAXPS     Z0, Z4, Z4
+	VMINPS     Z1, Z4, Z4
+	VCVTTPS2DQ Z4, Z4
+	VPMOVDB    Z4, X4
+	VMOVNTPS   X4, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleU8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleU8ToBF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z5
+	VCVTPD2PSX   X5, X5
+	VBROADCASTSS X5, Z5
+	VBROADCASTSD (DI), Z6
+	VCVTPD2PSX   X6, X6
+	VBROADCASTSS X6, Z6
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Z7
+	VCVTDQ2PS Z7, Z7
+	VMULPS    Z5, Z7, Z7
+	VADDPS    Z6, Z7, Z7
+	VPSRLD    $0x10, Z7, Z8
+	VANDPS    Z0, Z8, Z8
+	VPADDD    Z3, Z7, Z9
+	VPADDD    Z8, Z9, Z8
+	VPSRLD    $0x10, Z8, Z8
+	VCMPPS    $0x03, Z7, Z7, K1
+	VBLENDMPS Z4, Z8, K1, Z1
+	VPMOVDW   Z1, Y7
+	VMOVUPS   Y7, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Z7
+	VCVTDQ2PS Z7, Z7
+	VMULPS    Z5, Z7, Z7
+	VADDPS    Z6, Z7, Z7
+	VPSRLD    $0x10, Z7, Z8
+	VANDPS    Z0, Z8, Z8
+	VPADDD    Z3, Z7, Z9
+	VPADDD    Z8, Z9, Z8
+	VPSRLD    $0x10, Z8, Z8
+	VCMPPS    $0x03, Z7, Z7, K1
+	VBLENDMPS Z4, Z8, K1, Z2
+	VPMOVDW   Z2, Y7
+	VMOVNTPS  Y7, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleBF16ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleBF16ToU8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	VBROADCASTSD (SI), Z2
+	VCVTPD2PSX   X2, X2
+	VBROADCASTSS X2, Z2
+	VBROADCASTSD (DI), Z3
+	VCVTPD2PSX   X3, X3
+	VBROADCASTSS X3, Z3
+	MOVQ         $+0, R9
+	MOVQ         Args_N+0(DX), R10
+	SUBQ         $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(R9*2), Z4
+	VPSLLD     $0x10, Z4, Z4
+	VMULPS     Z2, Z4, Z4
+	VADDPS     Z3, Z4, Z4
+	VMAXPS     Z0, Z4, Z4
+	VMINPS     Z1, Z4, Z4
+	VCVTTPS2DQ Z4, Z4
+	VPMOVDB    Z4, X4
+	VMOVUPS    X4, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(R9*2), Z4
+	VPSLLD     $0x10, Z4, Z4
+	VMULPS     Z2, Z4, Z4
+	VADDPS     Z3, Z4, Z4
+	VMAXPS     Z0, Z4, Z4
+	VMINPS     Z1, Z4, Z4
+	VCVTTPS2DQ Z4, Z4
+	VPMOVDB    Z4, X4
+	VMOVNTPS   X4, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF32ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS (CX)(R9*4), Z0
+	VMOVUPS (SI)(R9*4), Z1
+	VMULPS  Z1, Z0, Z0
+	VMOVUPS (DI)(R9*4), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVUPS Z0, (AX)(R9*4)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*4), Z0
+	VMOVUPS  (SI)(R9*4), Z1
+	VMULPS   Z1, Z0, Z0
+	VMOVUPS  (DI)(R9*4), Z1
+	VADDPS   Z1, Z0, Z0
+	VMOVNTPS Z0, (AX)(R9*4)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF64ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF64ToF64AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS (CX)(R9*8), Z0
+	VMOVUPS 64(CX)(R9*8), Z1
+	VMOVUPS (SI)(R9*8), Z2
+	VMOVUPS 64(SI)(R9*8), Z3
+	VMULPD  Z2, Z0, Z0
+	VMULPD  Z3, Z1, Z1
+	VMOVUPS (DI)(R9*8), Z2
+	VMOVUPS 64(DI)(R9*8), Z3
+	VADDPD  Z2, Z0, Z0
+	VADDPD  Z3, Z1, Z1
+	VMOVUPS Z0, (AX)(R9*8)
+	VMOVUPS Z1, 64(AX)(R9*8)
+	ADDQ    $+16, R9
+	CMPQ    R9, R11
+	JLE     batch9
+	JMP     stored7
+
+skip8:
+batch10:
+	VMOVUPS  (CX)(R9*8), Z0
+	VMOVUPS  64(CX)(R9*8), Z1
+	VMOVUPS  (SI)(R9*8), Z2
+	VMOVUPS  64(SI)(R9*8), Z3
+	VMULPD   Z2, Z0, Z0
+	VMULPD   Z3, Z1, Z1
+	VMOVUPS  (DI)(R9*8), Z2
+	VMOVUPS  64(DI)(R9*8), Z3
+	VADDPD   Z2, Z0, Z0
+	VADDPD   Z3, Z1, Z1
+	VMOVNTPS Z0, (AX)(R9*8)
+	VMOVNTPS Z1, 64(AX)(R9*8)
+	ADDQ     $+16, R9
+	CMPQ     R9, R11
+	JLE      batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF8E4M3ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF8E4M3ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW (CX)(R9*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VMOVUPS   (SI)(R9*4), Z5
+	VMULPS    Z5, Z4, Z4
+	VMOVUPS   (DI)(R9*4), Z5
+	VADDPS    Z5, Z4, Z4
+	VMOVUPS   Z4, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(R9*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VMOVUPS   (SI)(R9*4), Z5
+	VMULPS    Z5, Z4, Z4
+	VMOVUPS   (DI)(R9*4), Z5
+	VADDPS    Z5, Z4, Z4
+	VMOVNTPS  Z4, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF32ToF8E4M3AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(R9*4), Z7
+	VMOVUPS    (SI)(R9*4), Z8
+	VMULPS     Z8, Z7, Z7
+	VMOVUPS    (DI)(R9*4), Z8
+	VADDPS     Z8, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVUPS    X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(R9*4), Z7
+	VMOVUPS    (SI)(R9*4), Z8
+	VMULPS     Z8, Z7, Z7
+	VMOVUPS    (DI)(R9*4), Z8
+	VADDPS     Z8, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF8E4M3ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF8E4M3ToF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW (CX)(R9*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VMOVUPS   (SI)(R9*4), Z5
+	VMULPS    Z5, Z4, Z4
+	VMOVUPS   (DI)(R9*4), Z5
+	VADDPS    Z5, Z4, Z4
+	VCVTPS2PH $0x00, Z4, Y4
+	VMOVUPS   Y4, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(R9*1), Y4
+	VPSLLW    $0x07, Y4, Y4
+	VANDPS    Y0, Y4, Y4
+	VPADDW    Y1, Y4, Y5
+	VANDPS    Y2, Y5, Y5
+	VORPS     Y5, Y4, Y4
+	VCVTPH2PS Y4, Z4
+	VMULPS    Z3, Z4, Z4
+	VMOVUPS   (SI)(R9*4), Z5
+	VMULPS    Z5, Z4, Z4
+	VMOVUPS   (DI)(R9*4), Z5
+	VADDPS    Z5, Z4, Z4
+	VCVTPS2PH $0x00, Z4, Y4
+	VMOVNTPS  Y4, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF16ToF8E4M3AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(R9*2), Z7
+	VMOVUPS    (SI)(R9*4), Z8
+	VMULPS     Z8, Z7, Z7
+	VMOVUPS    (DI)(R9*4), Z8
+	VADDPS     Z8, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVUPS    X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(R9*2), Z7
+	VMOVUPS    (SI)(R9*4), Z8
+	VMULPS     Z8, Z7, Z7
+	VMOVUPS    (DI)(R9*4), Z8
+	VADDPS     Z8, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF8E4M3ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF8E4M3ToBF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Y3
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Y4
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X7
+	VPBROADCASTQ X7, Z7
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X8
+	VPBROADCASTQ X8, Z8
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW (CX)(R9*1), Y9
+	VPSLLW    $0x07, Y9, Y9
+	VANDPS    Y0, Y9, Y9
+	VPADDW    Y3, Y9, Y10
+	VANDPS    Y4, Y10, Y10
+	VORPS     Y10, Y9, Y9
+	VCVTPH2PS Y9, Z9
+	VMULPS    Z5, Z9, Z9
+	VMOVUPS   (SI)(R9*4), Z10
+	VMULPS    Z10, Z9, Z9
+	VMOVUPS   (DI)(R9*4), Z10
+	VADDPS    Z10, Z9, Z9
+	VPSRLD    $0x10, Z9, Z10
+	VANDPS    Z6, Z10, Z10
+	VPADDD    Z7, Z9, Z11
+	VPADDD    Z10, Z11, Z10
+	VPSRLD    $0x10, Z10, Z10
+	VCMPPS    $0x03, Z9, Z9, K1
+	VBLENDMPS Z8, Z10, K1, Z1
+	VPMOVDW   Z1, Y9
+	VMOVUPS   Y9, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBW (CX)(R9*1), Y9
+	VPSLLW    $0x07, Y9, Y9
+	VANDPS    Y0, Y9, Y9
+	VPADDW    Y3, Y9, Y10
+	VANDPS    Y4, Y10, Y10
+	VORPS     Y10, Y9, Y9
+	VCVTPH2PS Y9, Z9
+	VMULPS    Z5, Z9, Z9
+	VMOVUPS   (SI)(R9*4), Z10
+	VMULPS    Z10, Z9, Z9
+	VMOVUPS   (DI)(R9*4), Z10
+	VADDPS    Z10, Z9, Z9
+	VPSRLD    $0x10, Z9, Z10
+	VANDPS    Z6, Z10, Z10
+	VPADDD    Z7, Z9, Z11
+	VPADDD    Z10, Z11, Z10
+	VPSRLD    $0x10, Z10, Z10
+	VCMPPS    $0x03, Z9, Z9, K1
+	VBLENDMPS Z8, Z10, K1, Z2
+	VPMOVDW   Z2, Y9
+	VMOVNTPS  Y9, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachBF16ToF8E4M3AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachBF16ToF8E4M3AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x7fffffff7fffffff, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x7f8000007f800000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         $0x0000008000000080, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Z2
+	MOVQ         $0x3c8000003c800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x0a0000380a000038, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         $0x43e0000043e00000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x43f0000043f00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(R9*2), Z7
+	VPSLLD     $0x10, Z7, Z7
+	VMOVUPS    (SI)(R9*4), Z8
+	VMULPS     Z8, Z7, Z7
+	VMOVUPS    (DI)(R9*4), Z8
+	VADDPS     Z8, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVUPS    X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(R9*2), Z7
+	VPSLLD     $0x10, Z7, Z7
+	VMOVUPS    (SI)(R9*4), Z8
+	VMULPS     Z8, Z7, Z7
+	VMOVUPS    (DI)(R9*4), Z8
+	VADDPS     Z8, Z7, Z7
+	VANDPS     Z0, Z7, Z8
+	VMINPS     Z8, Z5, Z8
+	VPMINUD    Z6, Z8, Z8
+	VANDPS     Z1, Z8, Z9
+	VPMAXUD    Z3, Z9, Z9
+	VPADDD     Z4, Z9, Z10
+	VADDPS     Z10, Z8, Z8
+	VPSRLD     $0x14, Z9, Z9
+	VPADDD     Z9, Z8, Z8
+	VPSRLD     $0x18, Z7, Z7
+	VPTERNLOGD $0xf8, Z2, Z7, Z8
+	VPMOVDB    Z8, X7
+	VMOVNTPS   X7, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachI8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachI8ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VMOVUPS   Z0, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VMOVNTPS  Z0, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF32ToI8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(R9*4), Z5
+	VMOVUPS    (SI)(R9*4), Z6
+	VMULPS     Z6, Z5, Z5
+	VMOVUPS    (DI)(R9*4), Z6
+	VADDPS     Z6, Z5, Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z1
+	VMAXPS     Z3, Z1, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVUPS    X5, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(R9*4), Z5
+	VMOVUPS    (SI)(R9*4), Z6
+	VMULPS     Z6, Z5, Z5
+	VMOVUPS    (DI)(R9*4), Z6
+	VADDPS     Z6, Z5, Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z2
+	VMAXPS     Z3, Z2, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVNTPS   X5, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachI8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachI8ToF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVNTPS  Y0, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF16ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF16ToI8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(R9*2), Z5
+	VMOVUPS    (SI)(R9*4), Z6
+	VMULPS     Z6, Z5, Z5
+	VMOVUPS    (DI)(R9*4), Z6
+	VADDPS     Z6, Z5, Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z1
+	VMAXPS     Z3, Z1, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVUPS    X5, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(R9*2), Z5
+	VMOVUPS    (SI)(R9*4), Z6
+	VMULPS     Z6, Z5, Z5
+	VMOVUPS    (DI)(R9*4), Z6
+	VADDPS     Z6, Z5, Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z2
+	VMAXPS     Z3, Z2, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVNTPS   X5, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachI8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachI8ToBF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD (CX)(R9*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VMOVUPS   (SI)(R9*4), Z6
+	VMULPS    Z6, Z5, Z5
+	VMOVUPS   (DI)(R9*4), Z6
+	VADDPS    Z6, Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z1
+	VPMOVDW   Z1, Y5
+	VMOVUPS   Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVSXBD (CX)(R9*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VMOVUPS   (SI)(R9*4), Z6
+	VMULPS    Z6, Z5, Z5
+	VMOVUPS   (DI)(R9*4), Z6
+	VADDPS    Z6, Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z2
+	VPMOVDW   Z2, Y5
+	VMOVNTPS  Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachBF16ToI8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachBF16ToI8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0xc3000000c3000000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x42fe000042fe0000, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(R9*2), Z5
+	VPSLLD     $0x10, Z5, Z5
+	VMOVUPS    (SI)(R9*4), Z6
+	VMULPS     Z6, Z5, Z5
+	VMOVUPS    (DI)(R9*4), Z6
+	VADDPS     Z6, Z5, Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z1
+	VMAXPS     Z3, Z1, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVUPS    X5, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(R9*2), Z5
+	VPSLLD     $0x10, Z5, Z5
+	VMOVUPS    (SI)(R9*4), Z6
+	VMULPS     Z6, Z5, Z5
+	VMOVUPS    (DI)(R9*4), Z6
+	VADDPS     Z6, Z5, Z5
+	VCMPPS     $0x03, Z5, Z5, K1
+	VBLENDMPS  Z0, Z5, K1, Z2
+	VMAXPS     Z3, Z2, Z5
+	VMINPS     Z4, Z5, Z5
+	VCVTTPS2DQ Z5, Z5
+	VPMOVDB    Z5, X5
+	VMOVNTPS   X5, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachU8ToF32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachU8ToF32AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VMOVUPS   Z0, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VMOVNTPS  Z0, (AX)(R9*4)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF32ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF32ToU8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VMOVUPS    (CX)(R9*4), Z2
+	VMOVUPS    (SI)(R9*4), Z3
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (DI)(R9*4), Z3
+	VADDPS     Z3, Z2, Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDB    Z2, X2
+	VMOVUPS    X2, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VMOVUPS    (CX)(R9*4), Z2
+	VMOVUPS    (SI)(R9*4), Z3
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (DI)(R9*4), Z3
+	VADDPS     Z3, Z2, Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDB    Z2, X2
+	VMOVNTPS   X2, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachU8ToF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachU8ToF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ scale+32(FP), SI
+	MOVQ bias+40(FP), DI
+	MOVQ Args_Outer+Loop_N+0(DX), R8
+	MOVQ R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVUPS   Y0, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Z0
+	VCVTDQ2PS Z0, Z0
+	VMOVUPS   (SI)(R9*4), Z1
+	VMULPS    Z1, Z0, Z0
+	VMOVUPS   (DI)(R9*4), Z1
+	VADDPS    Z1, Z0, Z0
+	VCVTPS2PH $0x00, Z0, Y0
+	VMOVNTPS  Y0, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachF16ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachF16ToU8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS  (CX)(R9*2), Z2
+	VMOVUPS    (SI)(R9*4), Z3
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (DI)(R9*4), Z3
+	VADDPS     Z3, Z2, Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDB    Z2, X2
+	VMOVUPS    X2, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTPH2PS  (CX)(R9*2), Z2
+	VMOVUPS    (SI)(R9*4), Z3
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (DI)(R9*4), Z3
+	VADDPS     Z3, Z2, Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDB    Z2, X2
+	VMOVNTPS   X2, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachU8ToBF16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachU8ToBF16AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x00007fff00007fff, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         $0x00007fc000007fc0, SI
+	VMOVQ        SI, X4
+	VPBROADCASTQ X4, Z4
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD (CX)(R9*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VMOVUPS   (SI)(R9*4), Z6
+	VMULPS    Z6, Z5, Z5
+	VMOVUPS   (DI)(R9*4), Z6
+	VADDPS    Z6, Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z1
+	VPMOVDW   Z1, Y5
+	VMOVUPS   Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch9
+	JMP       stored7
+
+skip8:
+batch10:
+	VPMOVZXBD (CX)(R9*1), Z5
+	VCVTDQ2PS Z5, Z5
+	VMOVUPS   (SI)(R9*4), Z6
+	VMULPS    Z6, Z5, Z5
+	VMOVUPS   (DI)(R9*4), Z6
+	VADDPS    Z6, Z5, Z5
+	VPSRLD    $0x10, Z5, Z6
+	VANDPS    Z0, Z6, Z6
+	VPADDD    Z3, Z5, Z7
+	VPADDD    Z6, Z7, Z6
+	VPSRLD    $0x10, Z6, Z6
+	VCMPPS    $0x03, Z5, Z5, K1
+	VBLENDMPS Z4, Z6, K1, Z2
+	VPMOVDW   Z2, Y5
+	VMOVNTPS  Y5, (AX)(R9*2)
+	ADDQ      $+16, R9
+	CMPQ      R9, R11
+	JLE       batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func applyScaleEachBF16ToU8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·applyScaleEachBF16ToU8AVX512(SB), $56-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x437f0000437f0000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         scale+32(FP), SI
+	MOVQ         bias+40(FP), DI
+	MOVQ         Args_Outer+Loop_N+0(DX), R8
+	MOVQ         R8, 48(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ SI, 32(SP)
+	MOVQ DI, 40(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), R8
+
+loop3:
+	MOVQ $+0, R9
+	MOVQ Args_N+0(DX), R10
+	SUBQ $+16, R10
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R11
+	LEAQ    (BX)(R11*8), R11
+	CMPQ    R11, (SP)
+	CMOVQHI (SP), R11
+
+prefetch6:
+	MOVQ       (BX), R12
+	PREFETCHT1 (R12)
+	ADDQ       $+8, BX
+	CMPQ       BX, R11
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(R9), R11
+	CMPQ    R11, R10
+	CMOVQGT R10, R11
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD  (CX)(R9*2), Z2
+	VPSLLD     $0x10, Z2, Z2
+	VMOVUPS    (SI)(R9*4), Z3
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (DI)(R9*4), Z3
+	VADDPS     Z3, Z2, Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDB    Z2, X2
+	VMOVUPS    X2, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VPMOVZXWD  (CX)(R9*2), Z2
+	VPSLLD     $0x10, Z2, Z2
+	VMOVUPS    (SI)(R9*4), Z3
+	VMULPS     Z3, Z2, Z2
+	VMOVUPS    (DI)(R9*4), Z3
+	VADDPS     Z3, Z2, Z2
+	VMAXPS     Z0, Z2, Z2
+	VMINPS     Z1, Z2, Z2
+	VCVTTPS2DQ Z2, Z2
+	VPMOVDB    Z2, X2
+	VMOVNTPS   X2, (AX)(R9*1)
+	ADDQ       $+16, R9
+	CMPQ       R9, R11
+	JLE        batch10
+
+stored7:
+	CMPQ  R9, R10
+	JLE   group4
+	CMPQ  R9, Args_N+0(DX)
+	MOVQ  R10, R9
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	ADDQ  Args_Inner+Loop_Coef+0(DX), SI
+	ADDQ  Args_Inner+Loop_Coef+0(DX), DI
+	DECQ  R8
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	MOVQ  32(SP), SI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), SI
+	MOVQ  40(SP), DI
+	ADDQ  Args_Outer+Loop_Coef+0(DX), DI
+	DECQ  48(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET

@@ -37,7 +37,7 @@ func (s *Set) addConversions() {
 
 // overRuns makes a kernel of a function on one run.
 func overRuns[D, S any](f func(out []D, in []S)) Func {
-	return func(dst, src unsafe.Pointer, a *Args, _ int, _, _ unsafe.Pointer) {
+	return func(dst, src unsafe.Pointer, a *Args, _ *Feed, _, _ unsafe.Pointer) {
 		a.cells(func(d, s, _ int) { f(run[D](dst, d, a.N), run[S](src, s, a.N)) })
 	}
 }
@@ -120,7 +120,7 @@ func addFloat[F float](s *Set) {
 		}
 	})
 	// The explicit conversions of the products forbid a fused multiply-add.
-	s.Scale[dtype] = func(dst, src unsafe.Pointer, a *Args, _ int, scale, bias unsafe.Pointer) {
+	s.Scale[dtype][dtype] = func(dst, src unsafe.Pointer, a *Args, _ *Feed, scale, bias unsafe.Pointer) {
 		a.cells(func(d, s, c int) {
 			out, factor, offset := run[F](dst, d, a.N), F(run[float64](scale, c, 1)[0]), F(run[float64](bias, c, 1)[0])
 			for i, v := range run[F](src, s, a.N) {
@@ -128,11 +128,11 @@ func addFloat[F float](s *Set) {
 			}
 		})
 	}
-	s.ScaleEach[dtype] = func(dst, src unsafe.Pointer, a *Args, _ int, scale, bias unsafe.Pointer) {
+	s.ScaleEach[dtype][dtype] = func(dst, src unsafe.Pointer, a *Args, _ *Feed, scale, bias unsafe.Pointer) {
 		a.cells(func(d, s, c int) {
-			out, factors, offsets := run[F](dst, d, a.N), run[float64](scale, c, a.N), run[float64](bias, c, a.N)
+			out, factors, offsets := run[F](dst, d, a.N), run[F](scale, c, a.N), run[F](bias, c, a.N)
 			for i, v := range run[F](src, s, a.N) {
-				out[i] = F(v*F(factors[i])) + F(offsets[i])
+				out[i] = F(v*factors[i]) + offsets[i]
 			}
 		})
 	}

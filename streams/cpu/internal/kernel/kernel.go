@@ -28,10 +28,17 @@ const (
 	PatternSize = 2 * Line
 )
 
-// Func is a kernel. It may prefetch what lies ahead bytes past each source
-// address, which need not be valid memory. Only scaling uses scale and bias,
-// which point at float64s.
-type Func func(dst, src unsafe.Pointer, a *Args, ahead int, scale, bias unsafe.Pointer)
+// Func is a kernel. Feed may be nil. Only scaling uses scale and bias.
+type Func func(dst, src unsafe.Pointer, a *Args, feed *Feed, scale, bias unsafe.Pointer)
+
+// Feed is a list of addresses, not necessarily valid, for vector kernels to
+// prefetch while they work, so that memory is busy in every pass over a tile. A
+// kernel has a beat for about every four lines that it handles, or every short run or line
+// that it copies. On each it advances At by Burst > 0 entries, up to End.
+type Feed struct {
+	List           *int
+	At, End, Burst int
+}
 
 // Loop repeats a cell N > 0 times. Its strides are in bytes.
 type Loop struct{ N, Dst, Src, Coef int }
@@ -45,6 +52,8 @@ type Args struct {
 	// Stream asks for stores that bypass the cache, which need a [Fence]. Copy and
 	// Fill take any address. The others need cells that are whole, aligned lines.
 	Stream bool
+	// SkipHead and SkipTail make a streaming Copy leave out a partial line at that end of each run.
+	SkipHead, SkipTail bool
 }
 
 // Term is one step of a shuffle: it reads a window of the source, and places
@@ -85,13 +94,14 @@ type Set struct {
 	Shuffle Func
 	Window  int
 
-	// Convert[to][from] converts a run of N elements. Unless the level is the
-	// portable one, N is at least Batch, here and in scaling.
-	Convert [tensor.Bool + 1][tensor.Bool + 1]Func
-	// Scale and ScaleEach multiply and add a run of N elements of F32 or F64, with
-	// one scale and bias, or with N of each.
-	Scale, ScaleEach [tensor.F32 + 1]Func
+	// Convert converts a run of N elements. Scale and ScaleEach also multiply and
+	// add: with one float64 scale and bias, or with N of each in the dtype of the
+	// arithmetic. Unless the level is the portable one, N is at least Batch.
+	Convert, Scale, ScaleEach Conversions
 }
+
+// Conversions holds kernels by the dtypes of their destination and their source.
+type Conversions [tensor.Bool + 1][tensor.Bool + 1]Func
 
 // Short returns the kernel that copies a run of N < Line bytes.
 func (s *Set) Short(n int) Func {

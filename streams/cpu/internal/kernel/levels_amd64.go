@@ -23,3 +23,13 @@ func vectorLevels() []*Set {
 
 // Fence makes this thread's streaming stores visible before its later stores.
 func Fence()
+
+// Prefetch prefetches base plus each offset.
+//
+//go:noescape
+func Prefetch(offsets []int, base uintptr)
+
+// Rebase sets out to base plus each offset. It rounds the count up to a multiple of 4, so both need that capacity.
+//
+//go:noescape
+func Rebase(out, offsets []int, base uintptr)

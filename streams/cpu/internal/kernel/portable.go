@@ -28,12 +28,12 @@ func run[T any](base unsafe.Pointer, offset, n int) []T {
 	return unsafe.Slice((*T)(unsafe.Add(base, offset)), n)
 }
 
-func move[T any](dst, src unsafe.Pointer, a *Args, _ int, _, _ unsafe.Pointer) {
+func move[T any](dst, src unsafe.Pointer, a *Args, _ *Feed, _, _ unsafe.Pointer) {
 	a.cells(func(d, s, _ int) { *(*T)(unsafe.Add(dst, d)) = *(*T)(unsafe.Add(src, s)) })
 }
 
 // pair covers a run with two moves that overlap.
-func pair[T any](dst, src unsafe.Pointer, a *Args, _ int, _, _ unsafe.Pointer) {
+func pair[T any](dst, src unsafe.Pointer, a *Args, _ *Feed, _, _ unsafe.Pointer) {
 	rest := a.N - int(unsafe.Sizeof(*new(T)))
 	a.cells(func(d, s, _ int) {
 		*(*T)(unsafe.Add(dst, d)) = *(*T)(unsafe.Add(src, s))
@@ -41,11 +41,11 @@ func pair[T any](dst, src unsafe.Pointer, a *Args, _ int, _, _ unsafe.Pointer) {
 	})
 }
 
-func copyRuns(dst, src unsafe.Pointer, a *Args, _ int, _, _ unsafe.Pointer) {
+func copyRuns(dst, src unsafe.Pointer, a *Args, _ *Feed, _, _ unsafe.Pointer) {
 	a.cells(func(d, s, _ int) { copy(run[byte](dst, d, a.N), run[byte](src, s, a.N)) })
 }
 
-func fillRuns(dst, src unsafe.Pointer, a *Args, _ int, _, _ unsafe.Pointer) {
+func fillRuns(dst, src unsafe.Pointer, a *Args, _ *Feed, _, _ unsafe.Pointer) {
 	a.cells(func(d, _, _ int) { Repeat(run[byte](dst, d, a.N), (*[Lane]byte)(src)) })
 }
 

@@ -13,8 +13,12 @@ import (
 type layout struct {
 	offset, width int
 	strides       [tensor.MaxRank]int
-	// final is set for the transfer's destination, and first for its source.
-	final, first bool
+	// padding is the bytes in each Lane of a buffer that hold no element, and may be overwritten.
+	padding int
+	// final is set for the transfer's destination.
+	final bool
+	// spread is set for a buffer that has a scale for each element.
+	spread bool
 }
 
 // tile is the extent of a part of a transfer along each of its axes.
@@ -39,7 +43,7 @@ func (t tile) order(side ops.Side) []int {
 
 // memory returns the layout of one side of the transfer.
 func (t tile) memory(side ops.Side, width int) layout {
-	l := layout{width: width, final: side == ops.DstSide, first: side == ops.SrcSide}
+	l := layout{width: width, final: side == ops.DstSide}
 	for i, a := range t {
 		l.strides[i] = a.Stride(side)
 	}
@@ -63,8 +67,8 @@ func (t tile) packed(side ops.Side, width int) layout {
 type box struct {
 	axes           []kernel.Loop
 	dst, src, coef int
-	// width is the bytes in an element of the destination.
-	width int
+	// width is the bytes in an element of the destination, and padding is that of its layout.
+	width, padding int
 	// streaming is set if the destination is memory that is too large for the
 	// cache, and aligned if each tile also starts on a line there.
 	streaming, aligned bool
@@ -81,7 +85,7 @@ func (c *compiler) between(t tile, to, from layout, mode ops.Mode, coef *layout)
 		}
 	}
 	n.Normalize()
-	b := box{axes: make([]kernel.Loop, n.Rank), dst: n.Dst, src: n.Src, coef: n.Coef, width: n.DstWidth}
+	b := box{axes: make([]kernel.Loop, n.Rank), dst: n.Dst, src: n.Src, coef: n.Coef, width: n.DstWidth, padding: to.padding}
 	for i := range b.axes {
 		b.axes[i] = kernel.Loop(n.Axes[i])
 	}

@@ -20,15 +20,14 @@ type Cache struct {
 	sets    [1 << setBits][ways]atomic.Pointer[Plan]
 }
 
-// For returns the plan for t, whose destination memory starts at dst. With
-// streaming, the plan writes past the cache where it can.
-func (c *Cache) For(t *ops.Transfer, dst unsafe.Pointer, streaming bool) *Plan {
-	k := key{mode: t.Mode, dstWidth: uint8(t.DstWidth), srcWidth: uint8(t.SrcWidth), streaming: streaming}
+// For returns the plan for t, whose destination memory starts at dst.
+func (c *Cache) For(t *ops.Transfer, dst unsafe.Pointer, tier Tier) *Plan {
+	k := key{mode: t.Mode, dstWidth: uint8(t.DstWidth), srcWidth: uint8(t.SrcWidth), tier: tier}
 	if t.Mode == ops.Convert {
 		k.to, k.from, k.scaled = t.DstType, t.SrcType, t.Scale != nil
 	}
-	if streaming {
-		k.aligned = (uintptr(dst)+uintptr(t.Dst))%kernel.Line == 0 && (t.Blocks == nil || t.Blocks.DstStep%kernel.Line == 0)
+	if tier > Near {
+		k.startAligned = (uintptr(dst)+uintptr(t.Dst))%kernel.Line == 0 && (t.Blocks == nil || t.Blocks.DstStep%kernel.Line == 0)
 	}
 	axes := t.Axes[:t.Rank]
 	const odd = 0x9E3779B97F4A7C15

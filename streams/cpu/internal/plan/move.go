@@ -2,6 +2,7 @@ package plan
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/sluice/sluice/ops"
 	"github.com/sluice/sluice/streams/cpu/internal/kernel"
@@ -25,7 +26,36 @@ func (c *compiler) move(t tile, to, from layout) route {
 	return cheapest(direct,
 		route{c.pass(t, late, from), unpack},
 		route{pack, c.pass(t, to, early)},
-		route{pack, c.pass(t, late, early), unpack})
+		route{pack, c.pass(t, late, early), unpack},
+		c.byPixels(t, to, from, unpack))
+}
+
+// byPixels is for a tile whose innermost axes stay together, like a pixel's
+// channels, in a Lane or less. It pads each pixel to a power of two, so that a
+// transpose can take it as one element. Unpack is the pass from a dense buffer to the destination.
+func (c *compiler) byPixels(t tile, to, from layout, unpack stage) route {
+	axes, size := 0, 0
+	for i, furthest, bytes := 0, 0, to.width; i < len(t); i++ {
+		furthest, bytes = max(furthest, t.order(ops.SrcSide)[i]), bytes*t[i].N
+		if furthest == i && bytes <= kernel.Lane {
+			axes, size = i+1, bytes
+		}
+	}
+	if axes == 0 || axes == len(t) {
+		return route{impossible}
+	}
+	pixels, width := t[axes:], 1<<bits.Len(uint(size-1))
+	early, late := pixels.packed(ops.SrcSide, width), pixels.packed(ops.DstSide, width)
+	channels := func(l layout) layout {
+		inside := t[:axes].packed(ops.DstSide, to.width)
+		copy(inside.strides[axes:], l.strides[:])
+		inside.offset, inside.padding = l.offset, kernel.Lane-kernel.Lane/width*size
+		return inside
+	}
+	start := route{c.pass(t, channels(early), from), c.pass(pixels, late, early)}
+	return cheapest(
+		slices.Concat(start, route{c.pass(t, to, channels(late))}),
+		slices.Concat(start, route{c.pass(t, t.packed(ops.DstSide, to.width), channels(late)), unpack}))
 }
 
 // pass finds the cheapest single pass that moves a tile's bits.
@@ -42,24 +72,40 @@ func (c *compiler) runs(b *box) (s stage) {
 	if size >= kernel.Line {
 		return c.long(b, c.Copy, size, loops)
 	}
-	cost := 1.3
+	cost := 1.8
 	if size&(size-1) != 0 {
-		cost = 2.2
+		cost = 2.6
 	}
-	s.add(b, c.Short(size), kernel.Args{N: size}, loops, cost)
+	s.add(b, c.Short(size), kernel.Args{N: size}, loops, cost, 1)
 	s.misses(b, false)
 	return s
 }
 
 func (c *compiler) long(b *box, run kernel.Func, size int, loops []kernel.Loop) (s stage) {
-	cost := 4 + passCost*float64(ceilDiv(size, kernel.Line))
 	stream := b.wholeLines(loops, size)
-	if b.streaming && !stream && size >= 4*kernel.Line {
-		stream, cost = true, cost+2*missCost
+	if b.streaming && !stream && size/kernel.Line*missCost > partialCost {
+		stream, s.cost = true, float64(cells(loops)*partialCost)
 	}
-	s.add(b, run, kernel.Args{N: size, Stream: stream}, loops, cost)
+	s.add(b, run, kernel.Args{N: size, Stream: stream}, loops, longCost(size), float64(size/kernel.Line))
 	s.misses(b, stream)
 	return s
+}
+
+func longCost(size int) float64 { return 3 + 1.1*float64(ceilDiv(size, kernel.Line)) }
+
+// handOver streams a tile on a seam from memory that has the same runs: the lines that start in it, and no others.
+func (c *compiler) handOver(s shape, seam int, from layout) stage {
+	args := kernel.Args{N: s.tile[seam].N * s.tile[seam].Dst, Stream: true, SkipHead: s.skipHead, SkipTail: s.extra > 0}
+	if args.SkipTail {
+		args.N += kernel.Line - 1
+	}
+	var loops []kernel.Loop
+	for i := seam + 1; i < len(s.tile); i++ {
+		loops = append(loops, kernel.Loop{N: s.tile[i].N, Dst: s.tile[i].Dst, Src: from.strides[i]})
+	}
+	var flush stage
+	flush.add(&box{}, c.Copy, args, loops, longCost(args.N), float64(args.N/kernel.Line))
+	return flush
 }
 
 // fill finds the cheapest way to write a pattern all over a tile.
@@ -124,7 +170,7 @@ func (c *compiler) matrix(b box, across []int, log int) stage {
 	n, m := cells(down), cells(along)
 	var args kernel.Args
 	best := impossible
-	try := func(run kernel.Func, size int, rowCost float64) {
+	try := func(run kernel.Func, size, beats int, rowCost float64) {
 		side := size / b.width
 		if run == nil || min(n, m) < side {
 			return
@@ -134,13 +180,14 @@ func (c *compiler) matrix(b box, across []int, log int) stage {
 		}
 		args.Stream = size == kernel.Line && b.wholeLines(loops, n*b.width) && b.wholeLines(along, 0)
 		s := stage{method: transposes}
-		s.add(&b, run, args, loops, float64(ceilDiv(n, side)*ceilDiv(m, side))*(3+rowCost*float64(side)))
+		blocks := ceilDiv(n, side) * ceilDiv(m, side)
+		s.add(&b, run, args, loops, float64(blocks)*(3+rowCost*float64(side)), float64(blocks*beats))
 		s.misses(&b, args.Stream)
 		best = cheaper(best, s)
 	}
 	rounds := float64(4 - log)
-	try(c.Lines[log], kernel.Line, (2+rounds/2)*kernel.Line/float64(c.Vector))
-	try(c.Lanes[log], kernel.Lane, 1.2+rounds/3)
+	try(c.Lines[log], kernel.Line, 4, (2+rounds/2)*kernel.Line/float64(c.Vector))
+	try(c.Lanes[log], kernel.Lane, 1, 1.2+rounds/3)
 	return best
 }
 

@@ -15,6 +15,18 @@ import (
 	"github.com/sluice/sluice/tensor"
 )
 
+// Tier says where a job's data is expected to be, given its size.
+type Tier uint8
+
+const (
+	// Near data fits a core's own caches.
+	Near Tier = iota
+	// Far data is worth prefetching.
+	Far
+	// Memory data is also written past the caches, where whole lines allow.
+	Memory
+)
+
 // Plan runs the transfers that share a key.
 type Plan struct {
 	// Name is a constant that names the method.
@@ -27,14 +39,17 @@ type Plan struct {
 	sweeps   []sweep
 	programs []program // by the number of the shape
 	// buffer is the bytes in each buffer, or 0 if the plan needs no scratch memory.
-	buffer   int
-	prefetch bool
-	// lookahead is how many blocks ahead to prefetch, if a block is one tile.
-	lookahead int
+	buffer int
+	// lookahead is how many tiles ahead to prefetch, and feed is the most addresses for one. Both may be 0.
+	lookahead, feed int
 }
 
 // program does one tile. Setup depends only on the tile's shape and scales.
-type program struct{ setup, steps []step }
+type program struct {
+	setup, steps []step
+	// reads and writes have an offset in each line that the tile has to fetch from the source and the destination.
+	reads, writes []int
+}
 
 // step calls a kernel in loops beyond the kernel's own.
 type step struct {
@@ -43,8 +58,11 @@ type step struct {
 	loops    []kernel.Loop
 	dst, src operand
 	// The coefficients are at coef, in scale and in the place after it.
-	scale place
-	coef  int
+	scale       place
+	coef        int
+	cost, beats float64
+	// By its end, the step is through the share until of a feed, at the share pace a beat.
+	until, pace float64
 }
 
 type operand struct {
@@ -71,63 +89,84 @@ const (
 type compiler struct {
 	*kernel.Set
 	key
-	kernels []link
+	// aligned is set if every run of every tile starts on a line of the destination.
+	streaming, aligned bool
+	kernels            []link
 }
 
 func compile(set *kernel.Set, k key, axes []ops.Axis) *Plan {
 	all := tile(slices.Clone(axes))
 	p := &Plan{key: k, axes: all, Tiles: 1}
 	c := compiler{Set: set, key: k}
-	c.streaming = k.streaming && set.Vector > 0
-	dstWidth, srcWidth := int(k.dstWidth), int(k.srcWidth)
-	converting := k.mode == ops.Convert && (k.scaled || !keepsLowBytes(k.to, k.from))
-	widest := max(dstWidth, srcWidth)
-	if converting {
+	c.streaming = set.Vector > 0 && (k.tier == Memory || (k.tier == Far && k.startAligned && all.thrashes()))
+	if k.mode == ops.Convert && !k.scaled && keepsLowBytes(k.to, k.from) {
+		c.mode = ops.Bits
+	}
+	widest := int(max(k.dstWidth, k.srcWidth))
+	if c.mode == ops.Convert {
 		widest = max(widest, tensor.F32.Size())
 	}
-	run := dstWidth
-	for _, a := range all {
-		if a.Dst == run {
-			run *= a.N
-		} else {
-			c.aligned = c.aligned && a.Dst%kernel.Line == 0
+	t, seam := c.cut(all, Knob("CT", 16384), widest)
+	if c.streaming {
+		// Short tiles keep reads and writes of memory in flight together. A plain run does that by itself.
+		way, _ := c.plan(firstShape(t, seam), seam)
+		if len(way.route) > 1 {
+			t, seam = c.cut(all, Knob("ST", 4096), widest)
+		} else if !way.route.plain() {
+			t, seam = c.cut(all, Knob("OT", 8192), widest)
 		}
 	}
-	var shapes []tile
-	p.sweeps, shapes = sweeps(all, c.chooseTile(all, dstWidth, srcWidth, widest))
+	var shapes []shape
+	p.sweeps, shapes = sweeps(all, t, seam, c.spreads(t))
 	for _, s := range p.sweeps {
 		p.Tiles *= s.N
-		c.aligned = c.aligned && s.Dst%kernel.Line == 0
 	}
 	var methods method
-	for _, t := range shapes {
-		to, from := t.memory(ops.DstSide, dstWidth), t.memory(ops.SrcSide, srcWidth)
-		var way conversion
-		switch {
-		case k.mode == ops.Pattern:
-			way.route, p.buffer = route{c.fill(t, to)}, kernel.PatternSize
-		case converting:
-			way = c.convert(t, to, from)
-		default:
-			from.width = dstWidth
-			way.route = c.move(t, to, from)
-		}
+	for _, s := range shapes {
+		way, elements := c.plan(s, seam)
 		if len(way.route) > 1 || way.spread != nil {
-			p.buffer = max(p.buffer, t.len()*max(widest, coefWidth))
+			p.buffer = max(p.buffer, ceilDiv(elements*max(widest, coefWidth), kernel.Line)*kernel.Line)
 		}
 		for _, s := range way.route {
 			methods |= s.method
 		}
-		p.programs = append(p.programs, way.program())
+		program := way.program()
+		if set.Vector > 0 && (k.tier == Memory || (k.tier == Far && !way.route.plain())) {
+			p.feed = max(p.feed, c.addFeed(&program, s, seam, p.sweeps))
+		}
+		p.programs = append(p.programs, program)
 	}
 	p.Name = names[methods]
 	if k.mode == ops.Pattern {
-		p.Name = "fill"
+		p.Name, p.buffer = "fill", kernel.PatternSize
 	}
-	p.buffer = ceilDiv(p.buffer, kernel.Line) * kernel.Line
-	p.prefetch = k.mode != ops.Pattern && aheadKnob > 0
-	p.lookahead = min(ceilDiv(streamTile, shapes[0].len()*srcWidth), 16)
+	p.lookahead = min(ceilDiv(Knob("LB", 4096), t.len()*int(k.srcWidth)), 16) + Knob("LA", 1)
+	p.dump(shapes)
 	return p
+}
+
+// plan finds the way to do tiles of one shape, and returns it with the number of elements that it handles.
+func (c *compiler) plan(s shape, seam int) (way conversion, elements int) {
+	t, width := s.reaching(seam), int(c.dstWidth)
+	to := t.memory(ops.DstSide, width)
+	if s.shared {
+		if c.mode == ops.Bits && !slices.ContainsFunc(t[:seam+1], func(a ops.Axis) bool { return a.Src != a.Dst }) {
+			return conversion{route: route{c.handOver(s, seam, t.memory(ops.SrcSide, width))}}, t.len()
+		}
+		to = t.packed(ops.DstSide, width)
+	}
+	switch c.mode {
+	case ops.Pattern:
+		way.route = route{c.fill(t, to)}
+	case ops.Convert:
+		way = c.convert(t, to, t.memory(ops.SrcSide, int(c.srcWidth)))
+	default:
+		way.route = c.move(t, to, t.memory(ops.SrcSide, width))
+	}
+	if s.shared {
+		way.route = append(way.route, c.handOver(s, seam, to))
+	}
+	return way, t.len()
 }
 
 var names = [...]string{
@@ -141,36 +180,37 @@ var names = [...]string{
 	converts | transposes | shuffles: "convert+transpose+shuffle",
 }
 
-// program gives each stage its memories: the two buffers take turns between the source and the destination.
 func (c conversion) program() (p program) {
 	scale := givenScale
-	for _, spread := range c.spread {
+	if c.spread != nil {
 		scale = spreadScale
-		p.setup = slices.Concat(spread.bind(spreadScale, givenScale, scale), spread.bind(spreadBias, givenBias, scale))
+		p.setup = slices.Concat(c.spread.bind(spreadScale, givenScale, scale), c.spread.bind(spreadBias, givenBias, scale))
 	}
-	from := source
-	for i, s := range c.route {
-		to := firstBuffer + place(i%2)
-		if i == len(c.route)-1 {
-			to = destination
-		}
-		p.steps, from = append(p.steps, s.bind(to, from, scale)...), to
-	}
+	p.steps = c.route.bind(destination, source, scale)
 	return p
 }
 
-func (s stage) bind(to, from, scale place) []step {
-	steps := slices.Clone(s.steps)
-	for i := range steps {
-		steps[i].dst.place, steps[i].src.place, steps[i].scale = to, from, scale
+// bind gives each step its memories. Between the ends of the route, two buffers take turns.
+func (r route) bind(last, from, scale place) (steps []step) {
+	for i, stage := range r {
+		to := firstBuffer + place(i%2)
+		if i == len(r)-1 {
+			to = last
+		}
+		for _, s := range stage.steps {
+			s.dst.place, s.src.place, s.scale = to, from, scale
+			steps = append(steps, s)
+		}
+		from = to
 	}
 	return steps
 }
 
 // key is all that a plan depends on besides the axes.
 type key struct {
-	mode                       ops.Mode
-	to, from                   tensor.DType
-	dstWidth, srcWidth         uint8
-	scaled, streaming, aligned bool
+	mode                 ops.Mode
+	to, from             tensor.DType
+	dstWidth, srcWidth   uint8
+	scaled, startAligned bool
+	tier                 Tier
 }

@@ -94,12 +94,12 @@ func (r *rig) check(t ops.Transfer, skew int) {
 	t.Normalize()
 	to := unsafe.Pointer(&dst[guard+skew])
 	for _, level := range kernel.Levels {
-		for _, streaming := range []bool{false, level.Vector > 0} {
+		for _, tier := range []Tier{pick(r, Near, Far), Memory} {
 			copy(dst, r.noise)
-			p := (&Cache{Kernels: level}).For(&t, to, streaming)
+			p := (&Cache{Kernels: level}).For(&t, to, tier)
 			r.methods[p.Name] = true
-			name := fmt.Sprintf("%s %s, streaming %v, skew %d: mode %d, %v (%d) from %v (%d), scaled %v, %v",
-				level.Name, p.Name, streaming, skew, t.Mode, t.DstType, t.DstWidth, t.SrcType, t.SrcWidth, t.Scale != nil, t.Axes[:t.Rank])
+			name := fmt.Sprintf("%s %s, tier %d, skew %d: mode %d, %v (%d) from %v (%d), scaled %v, %v",
+				level.Name, p.Name, tier, skew, t.Mode, t.DstType, t.DstWidth, t.SrcType, t.SrcWidth, t.Scale != nil, t.Axes[:t.Rank])
 			r.run(name, func() {
 				middle := r.IntN(p.Tiles)
 				p.Run(&t, to, unsafe.Pointer(&src[0]), middle, p.Tiles)

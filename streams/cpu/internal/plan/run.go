@@ -9,8 +9,17 @@ import (
 	"github.com/sluice/sluice/tensor"
 )
 
-// scratch holds a *[]byte for each goroutine that is running a plan with buffers.
-var scratch = sync.Pool{New: func() any { return new([]byte) }}
+// shortFeed is the most lines that are prefetched all at once.
+const shortFeed = 24
+
+// scratch is the memory of one goroutine while it runs a plan.
+type scratch struct {
+	buffers []byte
+	list    []int
+	feed    kernel.Feed
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 // memories are the places of one tile. Each pointer stays inside its memory,
 // as the collector requires, because it is always that of an element.
@@ -20,27 +29,28 @@ type memories [places]unsafe.Pointer
 // memories that start at dst and src. Different tiles may run at the same time.
 func (p *Plan) Run(t *ops.Transfer, dst, src unsafe.Pointer, first, end int) {
 	var m memories
-	var buffers *[]byte
-	if p.buffer > 0 {
-		buffers = scratch.Get().(*[]byte)
-		p.place(&m, buffers)
+	var s *scratch
+	single := p.Tiles == 1 && t.Blocks == nil
+	if p.buffer > 0 || !single {
+		s = scratches.Get().(*scratch)
+		p.place(&m, &s.buffers)
 		if t.Mode == ops.Pattern {
 			src = m[firstBuffer]
 			kernel.Repeat(unsafe.Slice((*byte)(src), kernel.PatternSize), &t.Pattern)
 		}
 	}
-	if p.Tiles == 1 && t.Blocks == nil {
+	if single {
 		m.point(t, dst, src, t.Dst, t.Src, 0)
-		m.run(p.programs[0].setup, 0)
-		m.run(p.programs[0].steps, 0)
+		m.run(p.programs[0].setup, nil, 0)
+		m.run(p.programs[0].steps, nil, 0)
 	} else {
-		p.sweep(&m, t, dst, src, first, end)
+		p.sweep(&m, s, t, dst, src, first, end)
 	}
-	if p.key.streaming {
+	if p.key.tier > Near {
 		kernel.Fence()
 	}
-	if buffers != nil {
-		scratch.Put(buffers)
+	if s != nil {
+		scratches.Put(s)
 	}
 }
 
@@ -86,9 +96,7 @@ func (p *Plan) seek(c *cursor, tile int) {
 		at := tile % s.N
 		tile, c.index[i] = tile/s.N, at
 		c.dst, c.src, c.coef = c.dst+at*s.Dst, c.src+at*s.Src, c.coef+at*s.Coef
-		if at == s.N-1 {
-			c.shape |= s.edge
-		}
+		c.shape += s.shapeAt(at)
 	}
 	c.block = tile
 }
@@ -96,54 +104,64 @@ func (p *Plan) seek(c *cursor, tile int) {
 func (p *Plan) advance(c *cursor) {
 	for i := range p.sweeps {
 		s := &p.sweeps[i]
+		c.shape -= s.shapeAt(c.index[i])
 		if c.index[i]++; c.index[i] < s.N {
 			c.dst, c.src, c.coef = c.dst+s.Dst, c.src+s.Src, c.coef+s.Coef
-			if c.index[i] == s.N-1 {
-				c.shape |= s.edge
-			}
+			c.shape += s.shapeAt(c.index[i])
 			return
 		}
 		back := s.N - 1
 		c.dst, c.src, c.coef = c.dst-back*s.Dst, c.src-back*s.Src, c.coef-back*s.Coef
-		c.index[i], c.shape = 0, c.shape&^s.edge
+		c.index[i] = 0
 	}
 	c.block++
 }
 
-// sweep runs tiles one after another. Each prefetches the source of the next.
-func (p *Plan) sweep(m *memories, t *ops.Transfer, dst, src unsafe.Pointer, first, end int) {
-	var c cursor
+// sweep runs tiles one after another. Each prefetches for a later one.
+func (p *Plan) sweep(m *memories, s *scratch, t *ops.Transfer, dst, src unsafe.Pointer, first, end int) {
+	var c, later cursor
 	p.seek(&c, first)
+	p.seek(&later, first+p.lookahead)
+	if len(s.list) < p.feed {
+		s.list = make([]int, p.feed)
+		s.feed.List = &s.list[0]
+	}
 	var ready *program
-	readyCoef, lastBlock := 0, t.BlockCount()-1
+	readyCoef, blocks := 0, t.BlockCount()
 	for range end - first {
-		program, coef := &p.programs[c.shape], c.coef
+		program := &p.programs[c.shape]
 		dstAt, srcAt := t.Block(c.block)
-		srcAt += c.src
-		m.point(t, dst, src, dstAt+c.dst, srcAt, coef)
-		if program.setup != nil && (program != ready || coef != readyCoef) {
-			m.run(program.setup, 0)
-			ready, readyCoef = program, coef
+		m.point(t, dst, src, dstAt+c.dst, srcAt+c.src, c.coef)
+		if program.setup != nil && (program != ready || c.coef != readyCoef) {
+			m.run(program.setup, nil, 0)
+			ready, readyCoef = program, c.coef
+		}
+		var feed *kernel.Feed
+		length := 0
+		if p.feed > 0 && later.block < blocks {
+			dstAt, srcAt = t.Block(later.block)
+			to, from, next := uintptr(dst)+uintptr(dstAt+later.dst), uintptr(src)+uintptr(srcAt+later.src), &p.programs[later.shape]
+			if p.feed > shortFeed {
+				feed, length, s.feed.At = &s.feed, next.addresses(s.list, to, from), 0
+			} else if kernel.Prefetch(next.reads, from); len(next.writes) > 0 {
+				kernel.Prefetch(next.writes, to)
+			}
+			p.advance(&later)
+		}
+		m.run(program.steps, feed, float64(length))
+		if feed != nil && feed.At < length {
+			kernel.Prefetch(s.list[feed.At:length], 0)
 		}
 		p.advance(&c)
-		ahead := 0
-		if p.prefetch {
-			next := c.block
-			if p.Tiles == 1 {
-				next += p.lookahead - 1
-			}
-			_, nextAt := t.Block(min(next, lastBlock))
-			ahead = nextAt + c.src - srcAt
-		}
-		m.run(program.steps, ahead)
 	}
 }
 
-func (m *memories) run(steps []step, ahead int) {
+// run runs steps, which share out a feed of the given length.
+func (m *memories) run(steps []step, feed *kernel.Feed, length float64) {
 	for i := range steps {
 		s := &steps[i]
-		if s.src.place != source {
-			ahead = 0
+		if feed != nil {
+			feed.End, feed.Burst = int(s.until*length), max(1, int(s.pace*length+0.9))
 		}
 		dst, src := unsafe.Add(m[s.dst.place%places], s.dst.at), unsafe.Add(m[s.src.place%places], s.src.at)
 		scale, bias := m[s.scale%places], m[(s.scale+1)%places]
@@ -151,22 +169,22 @@ func (m *memories) run(steps []step, ahead int) {
 			scale, bias = unsafe.Add(scale, s.coef), unsafe.Add(bias, s.coef)
 		}
 		if len(s.loops) == 0 {
-			s.run(dst, src, &s.args, ahead, scale, bias)
+			s.run(dst, src, &s.args, feed, scale, bias)
 		} else {
-			s.nest(s.loops, dst, src, ahead, scale, bias)
+			s.nest(s.loops, dst, src, feed, scale, bias)
 		}
 	}
 }
 
-func (s *step) nest(loops []kernel.Loop, dst, src unsafe.Pointer, ahead int, scale, bias unsafe.Pointer) {
+func (s *step) nest(loops []kernel.Loop, dst, src unsafe.Pointer, feed *kernel.Feed, scale, bias unsafe.Pointer) {
 	l, inner := &loops[len(loops)-1], loops[:len(loops)-1]
 	for i := range l.N {
 		dst, src := unsafe.Add(dst, i*l.Dst), unsafe.Add(src, i*l.Src)
 		scale, bias := unsafe.Add(scale, i*l.Coef), unsafe.Add(bias, i*l.Coef)
 		if len(inner) == 0 {
-			s.run(dst, src, &s.args, ahead, scale, bias)
+			s.run(dst, src, &s.args, feed, scale, bias)
 		} else {
-			s.nest(inner, dst, src, ahead, scale, bias)
+			s.nest(inner, dst, src, feed, scale, bias)
 		}
 	}
 }

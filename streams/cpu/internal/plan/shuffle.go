@@ -53,7 +53,7 @@ func (c *compiler) shuffleCells(b box, at cell, limit float64, tables bool) stag
 	inside := append(slices.Clone(b.axes[:at.axis]), kernel.Loop{N: at.count, Dst: a.Dst, Src: a.Src})
 	around := b.axes[at.axis+1:]
 	loops := append([]kernel.Loop{{N: a.N / at.count, Dst: a.Dst * at.count, Src: a.Src * at.count}}, around...)
-	p := shuffler{window: c.Window, width: b.width, tables: tables}
+	p := shuffler{window: c.Window, width: b.width, padding: b.padding, tables: tables}
 	p.budget = min(maxTerms, limit/float64(cells(loops))/termCost)
 	if !p.assemble(inside) {
 		return impossible
@@ -64,7 +64,7 @@ func (c *compiler) shuffleCells(b box, at cell, limit float64, tables bool) stag
 	}
 	s, cost := stage{method: shuffles}, termCost*float64(p.count)+windowCost*float64(p.windows)
 	cover := func(loops []kernel.Loop) {
-		s.add(&b, c.Shuffle, args, loops, cost)
+		s.add(&b, c.Shuffle, args, loops, cost, float64(p.count)/4)
 		n := s.steps[len(s.steps)-1].args.Inner.N
 		s.cost += float64(cells(loops)/n*(n%4)) * cost // cells outside a group of four cost double
 	}
@@ -80,6 +80,7 @@ func (c *compiler) shuffleCells(b box, at cell, limit float64, tables bool) stag
 // shuffler writes the program for one cell.
 type shuffler struct {
 	window, width int
+	padding       int
 	budget        float64 // the most terms
 	tables        bool
 
@@ -110,7 +111,13 @@ func (p *shuffler) assemble(inside []kernel.Loop) bool {
 		for end < len(dst) && dst[end]+p.width <= dst[first]+p.window {
 			end++
 		}
-		if !masked {
+		switch {
+		case masked:
+		case p.padding > 0:
+			if (end-first)*p.width+p.padding != p.window {
+				return false
+			}
+		default:
 			// Without masks, the last window of a run moves back to end with it.
 			if first = end - full; first < 0 || dst[end-1]-dst[first] != p.window-p.width {
 				return false

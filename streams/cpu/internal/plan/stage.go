@@ -9,9 +9,10 @@ import (
 
 // Costs are rough counts of cycles. They only have to rank the ways to do one tile.
 const (
-	callCost = 25 // entering a kernel
-	loopCost = 3  // entering its inner loop
-	missCost = 12 // a plain store to a line that could have been streamed
+	callCost    = 25 // entering a kernel
+	loopCost    = 3  // entering its inner loop
+	missCost    = 10 // a plain store to a line that could have been streamed
+	partialCost = 60 // the partial lines at the ends of a streamed run
 )
 
 // method is a set of kinds of kernel.
@@ -39,9 +40,9 @@ func cheaper(a, b stage) stage {
 	return a
 }
 
-// add appends a step that runs a kernel, at a cost for each cell, in some loops.
+// add appends a step that runs a kernel, with a cost and beats for each cell, in some loops.
 // The kernel takes the first two itself, unless they are too short to pay for a call.
-func (s *stage) add(b *box, run kernel.Func, args kernel.Args, loops []kernel.Loop, cellCost float64) {
+func (s *stage) add(b *box, run kernel.Func, args kernel.Args, loops []kernel.Loop, cellCost float64, cellBeats float64) {
 	count := cells(loops)
 	loops = slices.Clone(loops)
 	take := func(enough int) kernel.Loop {
@@ -63,8 +64,12 @@ func (s *stage) add(b *box, run kernel.Func, args kernel.Args, loops []kernel.Lo
 	} else {
 		args.Inner, args.Outer = take(8), take(8)
 	}
-	s.cost += float64(count)*cellCost + float64(count/args.Inner.N*loopCost+cells(loops)*callCost)
-	s.steps = append(s.steps, step{run: run, args: args, loops: loops, dst: operand{at: b.dst}, src: operand{at: b.src}, coef: b.coef})
+	cost := float64(count)*cellCost + float64(count/args.Inner.N*loopCost+cells(loops)*callCost)
+	s.cost += cost
+	s.steps = append(s.steps, step{
+		run: run, args: args, loops: loops, dst: operand{at: b.dst}, src: operand{at: b.src}, coef: b.coef,
+		cost: cost, beats: float64(count) * cellBeats,
+	})
 }
 
 // misses charges a stage that writes b through the cache.
@@ -83,6 +88,9 @@ func (r route) cost() (sum float64) {
 	}
 	return sum
 }
+
+// plain reports whether r only copies or fills long runs, which the processor prefetches by itself.
+func (r route) plain() bool { return len(r) == 1 && r[0].method == 0 && r[0].steps[0].args.N >= 2048 }
 
 func cheapest(routes ...route) route {
 	best := routes[0]

@@ -19,7 +19,7 @@ func Knob(name string, v int) int {
 
 var (
 	dstRun     = Knob("DR", 256)
-	raggedRun  = Knob("RR", 512)
+	raggedRun  = Knob("RR", 256)
 	srcRun     = Knob("SR", 256)
 	streamTile = Knob("ST", 4096)
 	cacheTile  = Knob("CT", 16384)
@@ -27,26 +27,39 @@ var (
 	aheadKnob  = Knob("AH", 1)
 )
 
-// chooseTile returns the extents of a tile that has long enough runs on both
-// sides. It is the union of the closest-packed axes of each, so at most two of its axes are partial.
-func (c *compiler) chooseTile(all tile, dstWidth, srcWidth, widest int) tile {
-	size := cacheTile
-	if c.streaming {
-		size = streamTile
+// cut chooses a tile of at least size bytes, sets c.aligned for it, and returns it with its seam.
+func (c *compiler) cut(all tile, size, widest int) (t tile, seam int) {
+	width := int(c.dstWidth)
+	t = c.chooseTile(all, size, srcRun, widest)
+	if c.aligned = c.startAligned && t.startsOnLines(all, width); !c.streaming || c.aligned || c.mode == ops.Pattern {
+		return t, -1
 	}
+	t = c.chooseTile(all, size, min(srcRun, Knob("SE", 64)*int(c.srcWidth)), widest)
+	return t, t.seam(all, width)
+}
+
+// chooseTile returns the extents of a tile that has long enough runs on both
+// sides. It is the union of the closest-packed axes of each, so few of its axes are partial.
+func (c *compiler) chooseTile(all tile, size, srcRun, widest int) tile {
 	t := slices.Clone(all)
 	if t.len()*widest <= size {
 		return t
 	}
-	for i := range t {
-		t[i].N = 1
+	for dstRun := dstRun; ; {
+		for i := range t {
+			t[i].N = 1
+		}
+		t.reach(all, ops.DstSide, int(c.dstWidth), dstRun)
+		t.reach(all, ops.SrcSide, int(c.srcWidth), srcRun)
+		if t.len()*widest <= Knob("MT", 32768) || dstRun <= 2*kernel.Line {
+			break
+		}
+		if srcRun > kernel.Line {
+			srcRun /= 2
+		} else {
+			dstRun /= 2
+		}
 	}
-	run := dstRun
-	if c.streaming && !c.aligned {
-		run = raggedRun
-	}
-	t.reach(all, ops.DstSide, dstWidth, run)
-	t.reach(all, ops.SrcSide, srcWidth, srcRun)
 	for i := range t {
 		if short := ceilDiv(size, t.len()*widest); short > 1 {
 			t.extend(all, i, t[i].N*short)
@@ -83,37 +96,125 @@ func (t tile) extend(all tile, i, n int) {
 	t[i].N = n
 }
 
+// thrashes reports whether a transpose writes rows that compete for a few sets of the cache.
+func (t tile) thrashes() bool {
+	cross := t[t.order(ops.SrcSide)[0]]
+	return cross.N >= 16 && cross.Dst%(32*kernel.Line) == 0
+}
+
+// run returns how many of t's axes make one dense run of the destination, and its bytes.
+func (t tile) run(width int) (axes, size int) {
+	for size = width; axes < len(t) && t[axes].Dst == size; axes++ {
+		size *= t[axes].N
+	}
+	return axes, size
+}
+
+// startsOnLines reports whether each run of each tile is a whole number of lines from the first.
+func (t tile) startsOnLines(all tile, width int) bool {
+	dense, _ := t.run(width)
+	for i, a := range t {
+		if (i >= dense && a.Dst%kernel.Line != 0) || (a.N < all[i].N && a.N*a.Dst%kernel.Line != 0) {
+			return false
+		}
+	}
+	return true
+}
+
+// seam returns the axis along which tiles cut a dense run of the destination, or -1.
+//
+// If the cuts fall inside lines, those lines cannot be streamed, and each costs as
+// much as several that can. So a tile then reaches a little into the next, and
+// takes over the line between them.
+func (t tile) seam(all tile, width int) int {
+	dense, size := t.run(width)
+	for i, a := range t[:dense] {
+		if a.N < all[i].N {
+			if size < 2*kernel.Line || a.Dst > size/4 {
+				break // too much to do twice
+			}
+			return i
+		}
+	}
+	return -1
+}
+
+// shape is a kind of tile.
+type shape struct {
+	tile
+	// If the tile lies on a seam, shared says so. It leaves out its head unless it is
+	// the first, and unless it is the last, reaches extra steps into the next.
+	shared, skipHead bool
+	extra            int
+}
+
+func firstShape(t tile, seam int) shape {
+	if seam < 0 {
+		return shape{tile: t}
+	}
+	return shape{tile: t, shared: true, extra: ceilDiv(kernel.Line, t[seam].Dst)}
+}
+
+// reaching returns the tile with its extra steps.
+func (s shape) reaching(seam int) tile {
+	t := slices.Clone(s.tile)
+	if s.shared {
+		t[seam].N += s.extra
+	}
+	return t
+}
+
 // sweep is a loop over tiles.
 type sweep struct {
 	kernel.Loop
-	// edge is the bit that the last step sets in the number of the tile's shape, if its extent differs.
-	edge int
+	// The number of a tile's shape is a sum over the sweeps: of 0 at the first step, then middle, then last.
+	middle, last int
 }
 
-// sweeps returns the loops over tiles, innermost first, and the shapes that the tiles have.
-func sweeps(all, t tile) (loops []sweep, shapes []tile) {
-	shapes = []tile{t}
-	side := ops.DstSide
-	if orderKnob == 1 {
-		side = ops.SrcSide
+func (s *sweep) shapeAt(step int) int {
+	switch step {
+	case 0:
+		return 0
+	case s.N - 1:
+		return s.last
 	}
+	return s.middle
+}
+
+// sweeps returns the loops over tiles, which follow the source, and the shapes that the tiles have.
+func sweeps(all, t tile, seam int, spread bool) (loops []sweep, shapes []shape) {
+	shapes = []shape{firstShape(t, seam)}
 	steps := slices.Clone(t)
 	for i, a := range t {
+		// The last tile is from a half to one and a half times as long as the others.
 		steps[i] = ops.Axis{N: (all[i].N + a.N/2) / a.N, Dst: a.N * a.Dst, Src: a.N * a.Src, Coef: a.N * a.Coef * coefWidth}
 	}
-	for _, i := range steps.order(side) {
-		s := sweep{Loop: kernel.Loop(steps[i])}
+	order := steps.order(ops.SrcSide)
+	if spread { // tiles that have the same scales follow each other
+		slices.SortStableFunc(order, func(a, b int) int { return min(abs(t[a].Coef), 1) - min(abs(t[b].Coef), 1) })
+	}
+	for _, i := range order {
+		s, firsts := sweep{Loop: kernel.Loop(steps[i])}, shapes
 		if s.N == 1 {
 			continue
 		}
-		// The last tile is from a half to one and a half times as long as the others.
-		if last := all[i].N - (s.N-1)*t[i].N; last != t[i].N {
-			s.edge = len(shapes)
-			for _, shape := range shapes {
-				shape = slices.Clone(shape)
-				shape[i].N = last
-				shapes = append(shapes, shape)
+		vary := func(n int, last bool) int {
+			for _, v := range firsts {
+				v.tile = slices.Clone(v.tile)
+				if v.tile[i].N = n; i == seam {
+					if v.skipHead = true; last {
+						v.extra = 0
+					}
+				}
+				shapes = append(shapes, v)
 			}
+			return len(shapes) - len(firsts)
+		}
+		if i == seam && s.N > 2 {
+			s.middle = vary(t[i].N, false)
+		}
+		if n := all[i].N - (s.N-1)*t[i].N; n != t[i].N || i == seam {
+			s.last = vary(n, true)
 		}
 		loops = append(loops, s)
 	}

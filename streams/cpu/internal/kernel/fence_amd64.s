@@ -1,8 +1,0 @@
-//go:build !purego
-
-#include "textflag.h"
-
-// func Fence()
-TEXT ·Fence(SB), NOSPLIT, $0-0
-	SFENCE
-	RET
