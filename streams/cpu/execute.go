@@ -24,16 +24,14 @@ const (
 	sharedJob = 2 << 20
 	burstJob  = 256 << 10
 	burstGap  = 30 * time.Microsecond
+	// Beyond nearJob, data is not in the cores' own caches. Beyond streamedJob, it will not stay in the shared one.
+	nearJob     = 3 << 20
+	streamedJob = 12 << 20
 	// chunkSize bounds the time between a worker's chances to yield.
 	chunkSize = 256 << 10
 	// tileOverhead is the fixed cost of a tile or a move, as the bytes that take as long.
 	tileOverhead = 512
 )
-
-// streamedJob is the size beyond which a job's output would not stay in the cache.
-var streamedJob = plan.Knob("SJ", 12<<20)
-
-var nearJob = plan.Knob("NJ", 3<<20)
 
 // The cores are the process's, so all devices share these.
 var (

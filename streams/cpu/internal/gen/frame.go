@@ -152,6 +152,20 @@ func (g *gen) repeat(counter op.Op, body func()) {
 	g.JNZ(top)
 }
 
+// unrolled emits body for four cells at a time while a counter has that many left, and then for single cells.
+func (g *gen) unrolled(left op.Op, body func(cells int)) {
+	for _, cells := range []int{4, 1} {
+		g.CMPQ(left, imm(cells))
+		g.unless(g.JLT, func() {
+			top := g.here("cells")
+			body(cells)
+			g.SUBQ(imm(cells), left)
+			g.CMPQ(left, imm(cells))
+			g.JGE(top)
+		})
+	}
+}
+
 // byStream emits body twice, once with streaming stores, and chooses by Args.Stream.
 func (g *gen) byStream(body func(stream bool)) {
 	done := g.label("stored")

@@ -54,14 +54,16 @@ func (g *gen) short(size int, pair bool) {
 		n := g.copyOf(g.field("N"))
 		dstStep, srcStep := g.copyOf(g.loop("Inner", "Dst")), g.copyOf(g.loop("Inner", "Src"))
 		g.outer(func() {
-			g.repeat(g.copyOf(g.loop("Inner", "N")), func() {
+			g.unrolled(g.copyOf(g.loop("Inner", "N")), func(cells int) {
 				g.beat()
-				g.move(at(g.src), at(g.dst), size)
-				if pair {
-					g.move(indexed(g.src, n, 1).Offset(-size), indexed(g.dst, n, 1).Offset(-size), size)
+				for range cells {
+					g.move(at(g.src), at(g.dst), size)
+					if pair {
+						g.move(indexed(g.src, n, 1).Offset(-size), indexed(g.dst, n, 1).Offset(-size), size)
+					}
+					g.ADDQ(dstStep, g.dst)
+					g.ADDQ(srcStep, g.src)
 				}
-				g.ADDQ(dstStep, g.dst)
-				g.ADDQ(srcStep, g.src)
 			})
 		})
 	})

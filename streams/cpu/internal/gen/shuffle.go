@@ -10,20 +10,12 @@ import (
 func (g *gen) shuffle() {
 	g.kernel("shuffle", "s.Shuffle = %s", func() {
 		dstStep, srcStep := g.copyOf(g.loop("Inner", "Dst")), g.copyOf(g.loop("Inner", "Src"))
-		left := g.AllocLocal(8)
 		g.outer(func() {
-			g.MOVQ(g.copyOf(g.loop("Inner", "N")), left)
-			for _, cells := range []int{4, 1} {
-				top := g.here("cells")
-				g.CMPQ(left, imm(cells))
-				g.unless(g.JLT, func() {
-					g.program(cells, dstStep, srcStep)
-					g.LEAQ(indexed(g.dst, dstStep, cells), g.dst)
-					g.LEAQ(indexed(g.src, srcStep, cells), g.src)
-					g.SUBQ(imm(cells), left)
-					g.JMP(top)
-				})
-			}
+			g.unrolled(g.spill(g.loop("Inner", "N")), func(cells int) {
+				g.program(cells, dstStep, srcStep)
+				g.LEAQ(indexed(g.dst, dstStep, cells), g.dst)
+				g.LEAQ(indexed(g.src, srcStep, cells), g.src)
+			})
 		})
 	})
 }

@@ -34,43 +34,88 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
+	CMPQ R8, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
+skip5:
 	MOVBLZX (CX), R9
 	MOVB    R9, (AX)
 	ADDQ    SI, AX
 	ADDQ    DI, CX
-	DECQ    R8
-	JNZ     loop3
-	MOVQ    16(SP), AX
-	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ    24(SP), CX
-	ADDQ    Args_Outer+Loop_Src+0(DX), CX
-	DECQ    32(SP)
-	JNZ     loop2
-	TESTQ   BX, BX
-	JZ      skip6
-	MOVQ    feed+24(FP), AX
-	SUBQ    Feed_List+0(AX), BX
-	SHRQ    $0x03, BX
-	MOVQ    BX, Feed_At+0(AX)
+	MOVBLZX (CX), R9
+	MOVB    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	MOVBLZX (CX), R9
+	MOVB    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	MOVBLZX (CX), R9
+	MOVB    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+4, R8
+	CMPQ    R8, $+4
+	JGE     cells4
 
-skip6:
+skip3:
+	CMPQ R8, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch10:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch10
+
+skip9:
+	MOVBLZX (CX), R9
+	MOVB    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+1, R8
+	CMPQ    R8, $+1
+	JGE     cells8
+
+skip7:
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
@@ -104,43 +149,88 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
+	CMPQ R8, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
+skip5:
 	MOVWLZX (CX), R9
 	MOVW    R9, (AX)
 	ADDQ    SI, AX
 	ADDQ    DI, CX
-	DECQ    R8
-	JNZ     loop3
-	MOVQ    16(SP), AX
-	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ    24(SP), CX
-	ADDQ    Args_Outer+Loop_Src+0(DX), CX
-	DECQ    32(SP)
-	JNZ     loop2
-	TESTQ   BX, BX
-	JZ      skip6
-	MOVQ    feed+24(FP), AX
-	SUBQ    Feed_List+0(AX), BX
-	SHRQ    $0x03, BX
-	MOVQ    BX, Feed_At+0(AX)
+	MOVWLZX (CX), R9
+	MOVW    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	MOVWLZX (CX), R9
+	MOVW    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	MOVWLZX (CX), R9
+	MOVW    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+4, R8
+	CMPQ    R8, $+4
+	JGE     cells4
 
-skip6:
+skip3:
+	CMPQ R8, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch10:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch10
+
+skip9:
+	MOVWLZX (CX), R9
+	MOVW    R9, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+1, R8
+	CMPQ    R8, $+1
+	JGE     cells8
+
+skip7:
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
@@ -174,45 +264,98 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R9
+	CMPQ R9, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R10
 	LEAQ    (BX)(R10*8), R10
 	CMPQ    R10, (SP)
 	CMOVQHI (SP), R10
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R11
 	PREFETCHT1 (R11)
 	ADDQ       $+8, BX
 	CMPQ       BX, R10
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
+skip5:
 	MOVWLZX (CX), R10
 	MOVW    R10, (AX)
 	MOVWLZX -2(CX)(SI*1), R10
 	MOVW    R10, -2(AX)(SI*1)
 	ADDQ    DI, AX
 	ADDQ    R8, CX
-	DECQ    R9
-	JNZ     loop3
-	MOVQ    16(SP), AX
-	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ    24(SP), CX
-	ADDQ    Args_Outer+Loop_Src+0(DX), CX
-	DECQ    32(SP)
-	JNZ     loop2
-	TESTQ   BX, BX
-	JZ      skip6
-	MOVQ    feed+24(FP), AX
-	SUBQ    Feed_List+0(AX), BX
-	SHRQ    $0x03, BX
-	MOVQ    BX, Feed_At+0(AX)
+	MOVWLZX (CX), R10
+	MOVW    R10, (AX)
+	MOVWLZX -2(CX)(SI*1), R10
+	MOVW    R10, -2(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	MOVWLZX (CX), R10
+	MOVW    R10, (AX)
+	MOVWLZX -2(CX)(SI*1), R10
+	MOVW    R10, -2(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	MOVWLZX (CX), R10
+	MOVW    R10, (AX)
+	MOVWLZX -2(CX)(SI*1), R10
+	MOVW    R10, -2(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	SUBQ    $+4, R9
+	CMPQ    R9, $+4
+	JGE     cells4
 
-skip6:
+skip3:
+	CMPQ R9, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch10:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch10
+
+skip9:
+	MOVWLZX (CX), R10
+	MOVW    R10, (AX)
+	MOVWLZX -2(CX)(SI*1), R10
+	MOVW    R10, -2(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	SUBQ    $+1, R9
+	CMPQ    R9, $+1
+	JGE     cells8
+
+skip7:
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
@@ -246,29 +389,74 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
+	CMPQ R8, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
-	MOVL  (CX), R9
-	MOVL  R9, (AX)
-	ADDQ  SI, AX
-	ADDQ  DI, CX
-	DECQ  R8
-	JNZ   loop3
+skip5:
+	MOVL (CX), R9
+	MOVL R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	MOVL (CX), R9
+	MOVL R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	MOVL (CX), R9
+	MOVL R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	MOVL (CX), R9
+	MOVL R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	SUBQ $+4, R8
+	CMPQ R8, $+4
+	JGE  cells4
+
+skip3:
+	CMPQ R8, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch10:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch10
+
+skip9:
+	MOVL (CX), R9
+	MOVL R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	SUBQ $+1, R8
+	CMPQ R8, $+1
+	JGE  cells8
+
+skip7:
 	MOVQ  16(SP), AX
 	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ  24(SP), CX
@@ -276,13 +464,13 @@ skip4:
 	DECQ  32(SP)
 	JNZ   loop2
 	TESTQ BX, BX
-	JZ    skip6
+	JZ    skip11
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip6:
+skip11:
 	VZEROUPPER
 	RET
 
@@ -316,31 +504,84 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R9
+	CMPQ R9, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R10
 	LEAQ    (BX)(R10*8), R10
 	CMPQ    R10, (SP)
 	CMOVQHI (SP), R10
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R11
 	PREFETCHT1 (R11)
 	ADDQ       $+8, BX
 	CMPQ       BX, R10
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
-	MOVL  (CX), R10
-	MOVL  R10, (AX)
-	MOVL  -4(CX)(SI*1), R10
-	MOVL  R10, -4(AX)(SI*1)
-	ADDQ  DI, AX
-	ADDQ  R8, CX
-	DECQ  R9
-	JNZ   loop3
+skip5:
+	MOVL (CX), R10
+	MOVL R10, (AX)
+	MOVL -4(CX)(SI*1), R10
+	MOVL R10, -4(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	MOVL (CX), R10
+	MOVL R10, (AX)
+	MOVL -4(CX)(SI*1), R10
+	MOVL R10, -4(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	MOVL (CX), R10
+	MOVL R10, (AX)
+	MOVL -4(CX)(SI*1), R10
+	MOVL R10, -4(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	MOVL (CX), R10
+	MOVL R10, (AX)
+	MOVL -4(CX)(SI*1), R10
+	MOVL R10, -4(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	SUBQ $+4, R9
+	CMPQ R9, $+4
+	JGE  cells4
+
+skip3:
+	CMPQ R9, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch10:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch10
+
+skip9:
+	MOVL (CX), R10
+	MOVL R10, (AX)
+	MOVL -4(CX)(SI*1), R10
+	MOVL R10, -4(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	SUBQ $+1, R9
+	CMPQ R9, $+1
+	JGE  cells8
+
+skip7:
 	MOVQ  16(SP), AX
 	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ  24(SP), CX
@@ -348,13 +589,13 @@ skip4:
 	DECQ  32(SP)
 	JNZ   loop2
 	TESTQ BX, BX
-	JZ    skip6
+	JZ    skip11
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip6:
+skip11:
 	VZEROUPPER
 	RET
 
@@ -388,29 +629,74 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
+	CMPQ R8, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
-	MOVQ  (CX), R9
-	MOVQ  R9, (AX)
-	ADDQ  SI, AX
-	ADDQ  DI, CX
-	DECQ  R8
-	JNZ   loop3
+skip5:
+	MOVQ (CX), R9
+	MOVQ R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	MOVQ (CX), R9
+	MOVQ R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	MOVQ (CX), R9
+	MOVQ R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	MOVQ (CX), R9
+	MOVQ R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	SUBQ $+4, R8
+	CMPQ R8, $+4
+	JGE  cells4
+
+skip3:
+	CMPQ R8, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch10:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch10
+
+skip9:
+	MOVQ (CX), R9
+	MOVQ R9, (AX)
+	ADDQ SI, AX
+	ADDQ DI, CX
+	SUBQ $+1, R8
+	CMPQ R8, $+1
+	JGE  cells8
+
+skip7:
 	MOVQ  16(SP), AX
 	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ  24(SP), CX
@@ -418,13 +704,13 @@ skip4:
 	DECQ  32(SP)
 	JNZ   loop2
 	TESTQ BX, BX
-	JZ    skip6
+	JZ    skip11
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip6:
+skip11:
 	VZEROUPPER
 	RET
 
@@ -458,31 +744,84 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R9
+	CMPQ R9, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R10
 	LEAQ    (BX)(R10*8), R10
 	CMPQ    R10, (SP)
 	CMOVQHI (SP), R10
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R11
 	PREFETCHT1 (R11)
 	ADDQ       $+8, BX
 	CMPQ       BX, R10
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
-	MOVQ  (CX), R10
-	MOVQ  R10, (AX)
-	MOVQ  -8(CX)(SI*1), R10
-	MOVQ  R10, -8(AX)(SI*1)
-	ADDQ  DI, AX
-	ADDQ  R8, CX
-	DECQ  R9
-	JNZ   loop3
+skip5:
+	MOVQ (CX), R10
+	MOVQ R10, (AX)
+	MOVQ -8(CX)(SI*1), R10
+	MOVQ R10, -8(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	MOVQ (CX), R10
+	MOVQ R10, (AX)
+	MOVQ -8(CX)(SI*1), R10
+	MOVQ R10, -8(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	MOVQ (CX), R10
+	MOVQ R10, (AX)
+	MOVQ -8(CX)(SI*1), R10
+	MOVQ R10, -8(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	MOVQ (CX), R10
+	MOVQ R10, (AX)
+	MOVQ -8(CX)(SI*1), R10
+	MOVQ R10, -8(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	SUBQ $+4, R9
+	CMPQ R9, $+4
+	JGE  cells4
+
+skip3:
+	CMPQ R9, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch10:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch10
+
+skip9:
+	MOVQ (CX), R10
+	MOVQ R10, (AX)
+	MOVQ -8(CX)(SI*1), R10
+	MOVQ R10, -8(AX)(SI*1)
+	ADDQ DI, AX
+	ADDQ R8, CX
+	SUBQ $+1, R9
+	CMPQ R9, $+1
+	JGE  cells8
+
+skip7:
 	MOVQ  16(SP), AX
 	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ  24(SP), CX
@@ -490,13 +829,13 @@ skip4:
 	DECQ  32(SP)
 	JNZ   loop2
 	TESTQ BX, BX
-	JZ    skip6
+	JZ    skip11
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip6:
+skip11:
 	VZEROUPPER
 	RET
 
@@ -530,43 +869,88 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
+	CMPQ R8, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
+skip5:
 	VMOVUPS (CX), X0
 	VMOVUPS X0, (AX)
 	ADDQ    SI, AX
 	ADDQ    DI, CX
-	DECQ    R8
-	JNZ     loop3
-	MOVQ    16(SP), AX
-	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ    24(SP), CX
-	ADDQ    Args_Outer+Loop_Src+0(DX), CX
-	DECQ    32(SP)
-	JNZ     loop2
-	TESTQ   BX, BX
-	JZ      skip6
-	MOVQ    feed+24(FP), AX
-	SUBQ    Feed_List+0(AX), BX
-	SHRQ    $0x03, BX
-	MOVQ    BX, Feed_At+0(AX)
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+4, R8
+	CMPQ    R8, $+4
+	JGE     cells4
 
-skip6:
+skip3:
+	CMPQ R8, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch10:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch10
+
+skip9:
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+1, R8
+	CMPQ    R8, $+1
+	JGE     cells8
+
+skip7:
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
@@ -600,45 +984,98 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R9
+	CMPQ R9, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R10
 	LEAQ    (BX)(R10*8), R10
 	CMPQ    R10, (SP)
 	CMOVQHI (SP), R10
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R11
 	PREFETCHT1 (R11)
 	ADDQ       $+8, BX
 	CMPQ       BX, R10
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
+skip5:
 	VMOVUPS (CX), X0
 	VMOVUPS X0, (AX)
 	VMOVUPS -16(CX)(SI*1), X0
 	VMOVUPS X0, -16(AX)(SI*1)
 	ADDQ    DI, AX
 	ADDQ    R8, CX
-	DECQ    R9
-	JNZ     loop3
-	MOVQ    16(SP), AX
-	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ    24(SP), CX
-	ADDQ    Args_Outer+Loop_Src+0(DX), CX
-	DECQ    32(SP)
-	JNZ     loop2
-	TESTQ   BX, BX
-	JZ      skip6
-	MOVQ    feed+24(FP), AX
-	SUBQ    Feed_List+0(AX), BX
-	SHRQ    $0x03, BX
-	MOVQ    BX, Feed_At+0(AX)
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	VMOVUPS -16(CX)(SI*1), X0
+	VMOVUPS X0, -16(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	VMOVUPS -16(CX)(SI*1), X0
+	VMOVUPS X0, -16(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	VMOVUPS -16(CX)(SI*1), X0
+	VMOVUPS X0, -16(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	SUBQ    $+4, R9
+	CMPQ    R9, $+4
+	JGE     cells4
 
-skip6:
+skip3:
+	CMPQ R9, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch10:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch10
+
+skip9:
+	VMOVUPS (CX), X0
+	VMOVUPS X0, (AX)
+	VMOVUPS -16(CX)(SI*1), X0
+	VMOVUPS X0, -16(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	SUBQ    $+1, R9
+	CMPQ    R9, $+1
+	JGE     cells8
+
+skip7:
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
@@ -672,43 +1109,88 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
+	CMPQ R8, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
+skip5:
 	VMOVUPS (CX), Y0
 	VMOVUPS Y0, (AX)
 	ADDQ    SI, AX
 	ADDQ    DI, CX
-	DECQ    R8
-	JNZ     loop3
-	MOVQ    16(SP), AX
-	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ    24(SP), CX
-	ADDQ    Args_Outer+Loop_Src+0(DX), CX
-	DECQ    32(SP)
-	JNZ     loop2
-	TESTQ   BX, BX
-	JZ      skip6
-	MOVQ    feed+24(FP), AX
-	SUBQ    Feed_List+0(AX), BX
-	SHRQ    $0x03, BX
-	MOVQ    BX, Feed_At+0(AX)
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+4, R8
+	CMPQ    R8, $+4
+	JGE     cells4
 
-skip6:
+skip3:
+	CMPQ R8, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch10:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch10
+
+skip9:
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	ADDQ    SI, AX
+	ADDQ    DI, CX
+	SUBQ    $+1, R8
+	CMPQ    R8, $+1
+	JGE     cells8
+
+skip7:
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
@@ -742,45 +1224,98 @@ loop2:
 	MOVQ AX, 16(SP)
 	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R9
+	CMPQ R9, $+4
+	JLT  skip3
 
-loop3:
+cells4:
 	CMPQ    BX, (SP)
-	JCC     skip4
+	JCC     skip5
 	MOVQ    8(SP), R10
 	LEAQ    (BX)(R10*8), R10
 	CMPQ    R10, (SP)
 	CMOVQHI (SP), R10
 
-prefetch5:
+prefetch6:
 	MOVQ       (BX), R11
 	PREFETCHT1 (R11)
 	ADDQ       $+8, BX
 	CMPQ       BX, R10
-	JCS        prefetch5
+	JCS        prefetch6
 
-skip4:
+skip5:
 	VMOVUPS (CX), Y0
 	VMOVUPS Y0, (AX)
 	VMOVUPS -32(CX)(SI*1), Y0
 	VMOVUPS Y0, -32(AX)(SI*1)
 	ADDQ    DI, AX
 	ADDQ    R8, CX
-	DECQ    R9
-	JNZ     loop3
-	MOVQ    16(SP), AX
-	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ    24(SP), CX
-	ADDQ    Args_Outer+Loop_Src+0(DX), CX
-	DECQ    32(SP)
-	JNZ     loop2
-	TESTQ   BX, BX
-	JZ      skip6
-	MOVQ    feed+24(FP), AX
-	SUBQ    Feed_List+0(AX), BX
-	SHRQ    $0x03, BX
-	MOVQ    BX, Feed_At+0(AX)
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS -32(CX)(SI*1), Y0
+	VMOVUPS Y0, -32(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS -32(CX)(SI*1), Y0
+	VMOVUPS Y0, -32(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS -32(CX)(SI*1), Y0
+	VMOVUPS Y0, -32(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	SUBQ    $+4, R9
+	CMPQ    R9, $+4
+	JGE     cells4
 
-skip6:
+skip3:
+	CMPQ R9, $+1
+	JLT  skip7
+
+cells8:
+	CMPQ    BX, (SP)
+	JCC     skip9
+	MOVQ    8(SP), R10
+	LEAQ    (BX)(R10*8), R10
+	CMPQ    R10, (SP)
+	CMOVQHI (SP), R10
+
+prefetch10:
+	MOVQ       (BX), R11
+	PREFETCHT1 (R11)
+	ADDQ       $+8, BX
+	CMPQ       BX, R10
+	JCS        prefetch10
+
+skip9:
+	VMOVUPS (CX), Y0
+	VMOVUPS Y0, (AX)
+	VMOVUPS -32(CX)(SI*1), Y0
+	VMOVUPS Y0, -32(AX)(SI*1)
+	ADDQ    DI, AX
+	ADDQ    R8, CX
+	SUBQ    $+1, R9
+	CMPQ    R9, $+1
+	JGE     cells8
+
+skip7:
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
 	VZEROUPPER
 	RET
 
@@ -3657,17 +4192,17 @@ skip1:
 	MOVQ Args_Inner+Loop_Dst+0(DX), SI
 	MOVQ Args_Inner+Loop_Src+0(DX), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 40(SP)
+	MOVQ R8, 32(SP)
 
 loop2:
-	MOVQ AX, 24(SP)
-	MOVQ CX, 32(SP)
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
+	MOVQ R8, 40(SP)
+	CMPQ 40(SP), $+4
+	JLT  skip3
 
-cells3:
-	CMPQ   16(SP), $+4
-	JLT    skip4
+cells4:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	MOVQ   Args_Terms+0(DX), R8
@@ -3719,13 +4254,15 @@ skip8:
 	JNZ  loop5
 	LEAQ (AX)(SI*4), AX
 	LEAQ (CX)(DI*4), CX
-	SUBQ $+4, 16(SP)
-	JMP  cells3
+	SUBQ $+4, 40(SP)
+	CMPQ 40(SP), $+4
+	JGE  cells4
 
-skip4:
-cells9:
-	CMPQ   16(SP), $+1
-	JLT    skip10
+skip3:
+	CMPQ 40(SP), $+1
+	JLT  skip9
+
+cells10:
 	VXORPS Y0, Y0, Y0
 	MOVQ   Args_Terms+0(DX), R8
 	MOVQ   Args_N+0(DX), R9
@@ -3765,15 +4302,16 @@ skip14:
 	JNZ  loop11
 	LEAQ (AX)(SI*1), AX
 	LEAQ (CX)(DI*1), CX
-	SUBQ $+1, 16(SP)
-	JMP  cells9
+	SUBQ $+1, 40(SP)
+	CMPQ 40(SP), $+1
+	JGE  cells10
 
-skip10:
-	MOVQ  24(SP), AX
+skip9:
+	MOVQ  16(SP), AX
 	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ  32(SP), CX
+	MOVQ  24(SP), CX
 	ADDQ  Args_Outer+Loop_Src+0(DX), CX
-	DECQ  40(SP)
+	DECQ  32(SP)
 	JNZ   loop2
 	TESTQ BX, BX
 	JZ    skip15

@@ -1772,17 +1772,17 @@ skip1:
 	MOVQ Args_Inner+Loop_Dst+0(DX), SI
 	MOVQ Args_Inner+Loop_Src+0(DX), DI
 	MOVQ Args_Outer+Loop_N+0(DX), R8
-	MOVQ R8, 40(SP)
+	MOVQ R8, 32(SP)
 
 loop2:
-	MOVQ AX, 24(SP)
-	MOVQ CX, 32(SP)
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), R8
-	MOVQ R8, 16(SP)
+	MOVQ R8, 40(SP)
+	CMPQ 40(SP), $+4
+	JLT  skip3
 
-cells3:
-	CMPQ   16(SP), $+4
-	JLT    skip4
+cells4:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -1852,13 +1852,15 @@ skip8:
 	JNZ  loop5
 	LEAQ (AX)(SI*4), AX
 	LEAQ (CX)(DI*4), CX
-	SUBQ $+4, 16(SP)
-	JMP  cells3
+	SUBQ $+4, 40(SP)
+	CMPQ 40(SP), $+4
+	JGE  cells4
 
-skip4:
-cells11:
-	CMPQ   16(SP), $+1
-	JLT    skip12
+skip3:
+	CMPQ 40(SP), $+1
+	JLT  skip11
+
+cells12:
 	VXORPS Z0, Z0, Z0
 	MOVQ   Args_Terms+0(DX), R8
 	MOVQ   Args_N+0(DX), R9
@@ -1908,15 +1910,16 @@ skip16:
 	JNZ  loop13
 	LEAQ (AX)(SI*1), AX
 	LEAQ (CX)(DI*1), CX
-	SUBQ $+1, 16(SP)
-	JMP  cells11
+	SUBQ $+1, 40(SP)
+	CMPQ 40(SP), $+1
+	JGE  cells12
 
-skip12:
-	MOVQ  24(SP), AX
+skip11:
+	MOVQ  16(SP), AX
 	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
-	MOVQ  32(SP), CX
+	MOVQ  24(SP), CX
 	ADDQ  Args_Outer+Loop_Src+0(DX), CX
-	DECQ  40(SP)
+	DECQ  32(SP)
 	JNZ   loop2
 	TESTQ BX, BX
 	JZ    skip19

@@ -33,8 +33,9 @@ type Func func(dst, src unsafe.Pointer, a *Args, feed *Feed, scale, bias unsafe.
 
 // Feed is a list of addresses, not necessarily valid, for vector kernels to
 // prefetch while they work, so that memory is busy in every pass over a tile. A
-// kernel has a beat for about every four lines that it handles, or every short run or line
-// that it copies. On each it advances At by Burst > 0 entries, up to End.
+// kernel has a beat for every line that it copies, and otherwise for every four
+// short runs, terms or batches, every square of Lanes and every quarter of one of Lines.
+// On each it advances At by Burst > 0 entries, up to End.
 type Feed struct {
 	List           *int
 	At, End, Burst int

@@ -72,11 +72,11 @@ func (c *compiler) runs(b *box) (s stage) {
 	if size >= kernel.Line {
 		return c.long(b, c.Copy, size, loops)
 	}
-	cost := 1.8
+	cost := 1.3
 	if size&(size-1) != 0 {
-		cost = 2.6
+		cost = 2.2
 	}
-	s.add(b, c.Short(size), kernel.Args{N: size}, loops, cost, 1)
+	s.add(b, c.Short(size), kernel.Args{N: size}, loops, cost, 0.25)
 	s.misses(b, false)
 	return s
 }

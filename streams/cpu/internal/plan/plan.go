@@ -106,16 +106,7 @@ func compile(set *kernel.Set, k key, axes []ops.Axis) *Plan {
 	if c.mode == ops.Convert {
 		widest = max(widest, tensor.F32.Size())
 	}
-	t, seam := c.cut(all, Knob("CT", 16384), widest)
-	if c.streaming {
-		// Short tiles keep reads and writes of memory in flight together. A plain run does that by itself.
-		way, _ := c.plan(firstShape(t, seam), seam)
-		if len(way.route) > 1 {
-			t, seam = c.cut(all, Knob("ST", 4096), widest)
-		} else if !way.route.plain() {
-			t, seam = c.cut(all, Knob("OT", 8192), widest)
-		}
-	}
+	t, seam := c.divide(all, widest)
 	var shapes []shape
 	p.sweeps, shapes = sweeps(all, t, seam, c.spreads(t))
 	for _, s := range p.sweeps {
@@ -140,8 +131,7 @@ func compile(set *kernel.Set, k key, axes []ops.Axis) *Plan {
 	if k.mode == ops.Pattern {
 		p.Name, p.buffer = "fill", kernel.PatternSize
 	}
-	p.lookahead = min(ceilDiv(Knob("LB", 4096), t.len()*int(k.srcWidth)), 16) + Knob("LA", 1)
-	p.dump(shapes)
+	p.lookahead = 1 + min(ceilDiv(stagedTile, t.len()*int(k.srcWidth)), 16)
 	return p
 }
 

@@ -192,10 +192,14 @@ func (r *rig) transfer() ops.Transfer {
 
 func TestRandomTransfers(t *testing.T) {
 	r := newRig(t)
-	for range 1200 * *rounds {
+	count := 1200
+	if testing.Short() {
+		count = 200
+	}
+	for range count * *rounds {
 		r.check(r.transfer(), pick(r, 0, r.IntN(kernel.Line)))
 	}
-	if len(kernel.Levels) > 1 {
+	if len(kernel.Levels) > 1 && !testing.Short() {
 		for _, name := range names {
 			if !r.methods[name] {
 				t.Errorf("no transfer used the method %q", name)
@@ -249,5 +253,22 @@ func TestConversionsAtTheEdges(t *testing.T) {
 			cast.Scale, cast.Bias = []float64{1.0 / 3}, []float64{-0.1}
 			r.check(cast, 0)
 		}
+	}
+}
+
+func BenchmarkCompile(b *testing.B) {
+	r := &rig{Rand: rand.New(rand.NewPCG(1, 0)), noise: make([]byte, 200)}
+	var transfers []ops.Transfer
+	for len(transfers) < 200 {
+		if t := r.transfer(); t.Len() < 1000 {
+			t.Normalize()
+			transfers = append(transfers, t)
+		}
+	}
+	cache := Cache{Kernels: kernel.Levels[len(kernel.Levels)-1]}
+	for i := 0; b.Loop(); i++ {
+		t := transfers[i%len(transfers)]
+		t.Axes[t.Rank-1].Dst += i * ops.MaxWidth // a layout that the cache has not seen
+		cache.For(&t, nil, Near)
 	}
 }

@@ -2,30 +2,36 @@ package plan
 
 import (
 	"math/bits"
-	"os"
 	"slices"
-	"strconv"
 
 	"github.com/sluice/sluice/ops"
 	"github.com/sluice/sluice/streams/cpu/internal/kernel"
 )
 
-func Knob(name string, v int) int {
-	if n, err := strconv.Atoi(os.Getenv(name)); err == nil {
-		return n
-	}
-	return v
-}
-
-var (
-	dstRun     = Knob("DR", 256)
-	raggedRun  = Knob("RR", 256)
-	srcRun     = Knob("SR", 256)
-	streamTile = Knob("ST", 4096)
-	cacheTile  = Knob("CT", 16384)
-	orderKnob  = Knob("OR", 1)
-	aheadKnob  = Knob("AH", 1)
+// Sizes are in bytes.
+const (
+	// dstRun and srcRun are the runs that a tile should have on each side.
+	dstRun, srcRun = 4 * kernel.Line, 4 * kernel.Line
+	// A tile has at least cachedTile bytes, and gives up run length beyond largeTile.
+	cachedTile, largeTile = 16 << 10, 32 << 10
+	// Smaller tiles keep reads and streaming writes in flight together, above all if they take several passes.
+	streamedTile, stagedTile = 8 << 10, 4 << 10
 )
+
+// divide chooses the tile, and returns it with its seam.
+func (c *compiler) divide(all tile, widest int) (t tile, seam int) {
+	t, seam = c.cut(all, cachedTile, widest)
+	if !c.streaming {
+		return t, seam
+	}
+	switch way, _ := c.plan(firstShape(t, seam), seam); {
+	case way.route.plain():
+		return t, seam
+	case len(way.route) == 1:
+		return c.cut(all, streamedTile, widest)
+	}
+	return c.cut(all, stagedTile, widest)
+}
 
 // cut chooses a tile of at least size bytes, sets c.aligned for it, and returns it with its seam.
 func (c *compiler) cut(all tile, size, widest int) (t tile, seam int) {
@@ -34,7 +40,8 @@ func (c *compiler) cut(all tile, size, widest int) (t tile, seam int) {
 	if c.aligned = c.startAligned && t.startsOnLines(all, width); !c.streaming || c.aligned || c.mode == ops.Pattern {
 		return t, -1
 	}
-	t = c.chooseTile(all, size, min(srcRun, Knob("SE", 64)*int(c.srcWidth)), widest)
+	// The tile goes through a buffer, which should fit the first level of cache.
+	t = c.chooseTile(all, size, min(srcRun, kernel.Line*int(c.srcWidth)), widest)
 	return t, t.seam(all, width)
 }
 
@@ -51,7 +58,7 @@ func (c *compiler) chooseTile(all tile, size, srcRun, widest int) tile {
 		}
 		t.reach(all, ops.DstSide, int(c.dstWidth), dstRun)
 		t.reach(all, ops.SrcSide, int(c.srcWidth), srcRun)
-		if t.len()*widest <= Knob("MT", 32768) || dstRun <= 2*kernel.Line {
+		if t.len()*widest <= largeTile || dstRun <= 2*kernel.Line {
 			break
 		}
 		if srcRun > kernel.Line {

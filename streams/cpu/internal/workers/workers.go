@@ -64,12 +64,13 @@ func (p *Pool) Run(j *Job, task Task, chunks int, urgent bool) error {
 	var t timeslice
 	t.start()
 	for at := 0; j.step(&at); {
-		if !urgent && p.urgent.Load() > 0 {
+		t.share(p)
+		for !urgent && p.urgent.Load() > 0 {
 			if other, lane := p.join(true); other != nil {
 				p.visit(other, lane, &t, false)
 			}
+			t.share(p)
 		}
-		t.share(p)
 	}
 	p.close(j)
 	if j.inside.Add(-1) > 0 {
