@@ -35,8 +35,9 @@ type buffer struct {
 	far  *device
 	kind tensor.Kind
 	// aligned is set if a GPU reaches the buffer, and so needs its elements aligned.
-	aligned bool
-	heap    *memoryHeap // nil unless the scheduler allocated the buffer
+	aligned  bool
+	readOnly bool
+	heap     *memoryHeap // nil unless the scheduler allocated the buffer
 	// memory is nil while the allocation waits for earlier frees.
 	memory  atomic.Pointer[streams.Memory]
 	cleanup runtime.Cleanup
@@ -170,8 +171,8 @@ func (s *Scheduler) releaseWhenIdle(b *buffer) {
 	}
 }
 
-// freeAll frees every buffer of an idle scheduler, and reports whether exports still hold some.
-func (s *Scheduler) freeAll() bool {
+// freeAll frees every buffer of an idle scheduler.
+func (s *Scheduler) freeAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for b := range s.buffers {
@@ -179,8 +180,15 @@ func (s *Scheduler) freeAll() bool {
 		b.cleanup.Stop()
 		s.retire(b)
 	}
-	s.outside.abandoned = len(s.buffers) > 0
 	s.outside.tornDown = true
+}
+
+// abandon reports whether exports still hold buffers, the last of which must then close
+// the devices. It follows the release callbacks, since one of those may end an export.
+func (s *Scheduler) abandon() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.outside.abandoned = len(s.buffers) > 0
 	return s.outside.abandoned
 }
 

@@ -84,13 +84,13 @@ func (s *Scheduler) tearDown() {
 	for _, stream := range s.streams {
 		errs = append(errs, stream.stop())
 	}
-	exported := s.freeAll()
+	s.freeAll()
 	s.background.Wait()
 	s.eachHeap(func(h *memoryHeap) { h.pool.Close() })
 	if s.recorder != nil {
 		errs = append(errs, s.recorder.Close())
 	}
-	if !exported {
+	if !s.abandon() {
 		errs = append(errs, s.closeDevices())
 	}
 	s.closeErr = errors.Join(errs...)

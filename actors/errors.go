@@ -19,6 +19,8 @@ var (
 	ErrForeign error = &sentinel{"invalid", "belongs to another scheduler"}
 	// ErrNoStream reports a stream or device that the scheduler does not have.
 	ErrNoStream error = &sentinel{"invalid", "no such stream or device"}
+	// ErrReadOnly reports a write to memory that was wrapped as read-only.
+	ErrReadOnly error = &sentinel{"invalid", "memory is read-only"}
 	// ErrDeadlock reports a wait that could never end, by a custom op or by a step of a run.
 	ErrDeadlock error = &sentinel{"deadlock", "waiting here would deadlock"}
 

@@ -23,6 +23,8 @@ type Export struct {
 	Kind  tensor.Kind
 	// Device holds or pinned the memory. Its Ordinal is the device id.
 	Device streams.Info
+	// ReadOnly is set if the memory was wrapped as such. The holder must then not write it.
+	ReadOnly bool
 
 	release func()
 }
@@ -62,7 +64,7 @@ func newExport(t tensor.Tensor, m *streams.Memory, release func()) *Export {
 	low, high := layout.Span()
 	return &Export{
 		Arg: argOf(t, m), Start: m.Address + uintptr(low*size), Size: (high - low) * size,
-		Kind: m.Kind, Device: m.Device.Info(), release: release,
+		Kind: m.Kind, Device: m.Device.Info(), ReadOnly: bufferOf(t.Storage()).readOnly, release: release,
 	}
 }
 

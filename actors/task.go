@@ -95,6 +95,9 @@ func (s *Scheduler) inspect(t *traits) error {
 		if err != nil {
 			return err
 		}
+		if b.readOnly && a.Write && !t.harmless {
+			return fmt.Errorf("dst: %w", ErrReadOnly)
+		}
 		t.small = t.small && b.kind != tensor.Disk
 		if b.far != nil && !t.far {
 			t.far, t.home = true, b.far

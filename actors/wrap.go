@@ -60,6 +60,8 @@ type Foreign struct {
 	Offset int64
 	// Size is in bytes.
 	Size int
+	// ReadOnly has ops that would write the memory refused with [ErrReadOnly].
+	ReadOnly bool
 	// Release, if set, is called once, on a goroutine of its own, after the last
 	// Free and the last op. It is not called if wrapping fails.
 	Release func()
@@ -89,7 +91,7 @@ func (s *Scheduler) wrap(f Foreign, layout tensor.Tensor) (t tensor.Tensor, err 
 	if err := layout.In(&tensor.Storage{Size: f.Size}).Err(); err != nil {
 		return t, err
 	}
-	b := &buffer{sched: s, onRelease: f.Release}
+	b := &buffer{sched: s, onRelease: f.Release, readOnly: f.ReadOnly}
 	info, err := s.locate(b, &f, layout.DType())
 	if err != nil {
 		return t, err
