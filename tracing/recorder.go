@@ -52,11 +52,17 @@ func (r *Recorder) Close() error {
 // Wants reports whether an op submitted with ctx would be observed.
 func (r *Recorder) Wants(ctx context.Context) bool { return r.meters != nil || r.traces(ctx) }
 
+var noSpan = trace.SpanFromContext(context.Background())
+
 func (r *Recorder) traces(ctx context.Context) bool {
 	if r.tracer == nil {
 		return false
 	}
-	parent := trace.SpanContextFromContext(ctx)
+	span := trace.SpanFromContext(ctx)
+	if span == noSpan { // spares the copy of a SpanContext
+		return r.roots
+	}
+	parent := span.SpanContext()
 	return parent.IsSampled() || (r.roots && !parent.IsValid())
 }
 
