@@ -22,6 +22,7 @@ type commandLine struct {
 	Session session `embed:""`
 
 	Pipeline pipelineCommand `cmd:"" default:"1" help:"Run a built-in pipeline on several streams, check it, and show what ran where. This is the default."`
+	Run      runCommand      `cmd:"" help:"Run a plan on tensors from files."`
 	Show     showCommand     `cmd:"" help:"List the tensors in a file, or print a view of one."`
 	Reshard  reshardCommand  `cmd:"" help:"Split a checkpoint for tensor parallelism."`
 	Merge    mergeCommand    `cmd:"" help:"Join the ranks that reshard wrote."`

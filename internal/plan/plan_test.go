@@ -79,7 +79,7 @@ func TestOps(t *testing.T) {
 		{"I64, shape: [2]", "{op: fill, dst: 'x[1]', value: -9007199254740993}", "0 -9007199254740993"},
 		{"BOOL, shape: [3]", "{op: fill, dst: 'x[0]', value: true}, {op: fill, dst: 'x[2]', value: 7}", "1 0 1"},
 		{"F16, shape: [3]", "{op: fill, dst: x, value: -.inf}, {op: fill, dst: 'x[1]', value: NaN}, {op: fill, dst: 'x[2]', value: 5e-1}", "-Inf NaN 0.5"},
-		{"I8, shape: [4], memory: host", "{op: cast, dst: x, src: 'w[1]', scale: 2, bias: -1, stream: 9}", "7 9 11 13"},
+		{"I8, shape: [4], memory: disk", "{op: cast, dst: x, src: 'w[1]', scale: 2, bias: -1, stream: 9}", "7 9 11 13"},
 		{"F16, shape: [2, 2], memory: host", "{op: cast, dst: x, src: 'w[1:, :2]', scale: [1, 0.5], axis: 0}", "4 5 4 4.5"},
 		{"F32, shape: [2]", "{op: dequantize, dst: x, src: 😀, quantized: {scale: [0.5, 3], zero_point: 2, axis: 0}}", "-2 6"},
 		{"F32, shape: [2]}, q: {dtype: I8, shape: [2], quantized: {scale: [0.5, 3], axis: 0}",
@@ -89,7 +89,7 @@ func TestOps(t *testing.T) {
 		{"F32, shape: [5]", "{op: concat, dst: x, srcs: ['w[:, 1]', 'w[2, 2:]'], axis: 0}", "1 5 9 10 11"},
 		{"F32, shape: [2, 3]", "{op: pad, dst: x, rows: ['w[1, :1]', 'w[2, :2]'], value: -1, side: left}", "-1 -1 4 -1 8 9"},
 		{"F32, shape: [2, 2]", "{op: pad, dst: x, rows: ['w[1, :1]', 'w[2, :2]']}", "4 0 8 9"},
-		{"F32, shape: [4]", "{op: materialize, src: w, as: x}, {op: materialize, src: 'x[-1]', as: x, memory: host}", "8 9 10 11"},
+		{"F32, shape: [4]", "{op: materialize, src: w, as: x}, {op: materialize, src: 'x[-1]', as: x, memory: disk}", "8 9 10 11"},
 	} {
 		source := fmt.Sprintf("tensors: {x: {dtype: %s}}\nsteps: [%s, {op: print_sample, src: x, offset: 0, count: %d}]", c.x, c.steps, len(strings.Fields(c.want)))
 		if got, err := run(t, actors.Config{}, source); err != nil || got != c.want+"\n" {

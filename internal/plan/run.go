@@ -33,7 +33,8 @@ func (p *Plan) Run(ctx context.Context, sched *actors.Scheduler, inputs *tensor.
 	}
 	saved := new(tensor.Container)
 	for _, name := range p.Save {
-		saved.Set(name, r.tensors.Get(name))
+		t := r.tensors.Get(name)
+		saved.Set(name, t.Bitcast(t.DType())) // a quantized tensor is saved as its stored values
 		delete(r.owned, name)
 	}
 	return saved, nil
