@@ -68,17 +68,19 @@ func (c *compiler) convert(t tile, to, from layout) conversion {
 	best := conversion{route: route{impossible}}
 	for _, side := range []ops.Side{ops.DstSide, ops.SrcSide} {
 		in, out := t.packed(side, from.width), t.packed(side, to.width)
-		if side == ops.SrcSide && out == t.packed(ops.DstSide, to.width) {
+		if side == ops.SrcSide && (c.draft || out == t.packed(ops.DstSide, to.width)) {
 			break
 		}
-		before, after := c.move(t, in, from), c.move(t, to, out)
 		coef, spread := c.coefficients(t, side)
 		coef.spread = spread != nil
-		r := cheapest(
-			c.links(t, side, to, from, &coef),
-			slices.Concat(before, c.links(t, side, to, in, &coef)),
-			slices.Concat(c.links(t, side, out, from, &coef), after),
-			slices.Concat(before, c.links(t, side, out, in, &coef), after))
+		r := c.links(t, side, to, from, &coef)
+		if (to.final && c.streaming) || r.cost() > float64(len(r)*(2*callCost+t.len()/4)) { // a rearrangement may pay
+			before, after := c.move(t, in, from), c.move(t, to, out)
+			r = cheapest(r,
+				slices.Concat(before, c.links(t, side, to, in, &coef)),
+				slices.Concat(c.links(t, side, out, from, &coef), after),
+				slices.Concat(before, c.links(t, side, out, in, &coef), after))
+		}
 		if r.cost()+2*spread.cost() < best.route.cost()+2*best.spread.cost() {
 			best = conversion{r, spread}
 		}

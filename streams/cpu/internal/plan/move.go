@@ -15,7 +15,7 @@ const passCost = 1.5
 // buffers that are dense in the source's order, the destination's, or both.
 func (c *compiler) move(t tile, to, from layout) route {
 	direct := route{c.pass(t, to, from)}
-	if direct.cost() <= 2*(callCost+passCost*float64(t.len()*to.width)/kernel.Line) {
+	if c.draft || direct.cost() <= 2*(callCost+passCost*float64(t.len()*to.width)/kernel.Line) {
 		return direct
 	}
 	early, late := t.packed(ops.SrcSide, to.width), t.packed(ops.DstSide, to.width)

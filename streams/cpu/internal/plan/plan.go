@@ -3,12 +3,13 @@
 // A plan cuts the transfer into tiles that have long runs on both sides and fit
 // the first levels of cache. Each shape of tile gets the cheapest route from the
 // source to the destination: one pass if a kernel can do it all, and otherwise
-// several, through buffers. A plan depends on no address, never changes, and is
+// several, through buffers. A plan depends on no address, and is
 // shared by all goroutines.
 package plan
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/ops"
 	"github.com/sluice/sluice/streams/cpu/internal/kernel"
@@ -42,6 +43,9 @@ type Plan struct {
 	buffer int
 	// lookahead is how many tiles ahead to prefetch, and feed is the most addresses for one. Both may be 0.
 	lookahead, feed int
+	// used counts the work that a draft has been given.
+	draft bool
+	used  atomic.Int64
 }
 
 // program does one tile. Setup depends only on the tile's shape and scales.
@@ -89,15 +93,17 @@ const (
 type compiler struct {
 	*kernel.Set
 	key
+	// draft leaves out shuffles and most routes through buffers.
+	draft bool
 	// aligned is set if every run of every tile starts on a line of the destination.
 	streaming, aligned bool
 	kernels            []link
 }
 
-func compile(set *kernel.Set, k key, axes []ops.Axis) *Plan {
+func compile(set *kernel.Set, k key, axes []ops.Axis, draft bool) *Plan {
 	all := tile(slices.Clone(axes))
-	p := &Plan{key: k, axes: all, Tiles: 1}
-	c := compiler{Set: set, key: k}
+	p := &Plan{key: k, axes: all, Tiles: 1, draft: draft}
+	c := compiler{Set: set, key: k, draft: draft}
 	c.streaming = set.Vector > 0 && (k.tier == Memory || (k.tier == Far && k.startAligned && all.thrashes()))
 	if k.mode == ops.Convert && !k.scaled && keepsLowBytes(k.to, k.from) {
 		c.mode = ops.Bits

@@ -96,7 +96,11 @@ func (r *rig) check(t ops.Transfer, skew int) {
 	for _, level := range kernel.Levels {
 		for _, tier := range []Tier{pick(r, Near, Far), Memory} {
 			copy(dst, r.noise)
-			p := (&Cache{Kernels: level}).For(&t, to, tier)
+			cache := &Cache{Kernels: level}
+			p := cache.For(&t, to, tier)
+			for final := r.IntN(2) == 0; final && p.draft; {
+				p = cache.For(&t, to, tier)
+			}
 			r.methods[p.Name] = true
 			name := fmt.Sprintf("%s %s, tier %d, skew %d: mode %d, %v (%d) from %v (%d), scaled %v, %v",
 				level.Name, p.Name, tier, skew, t.Mode, t.DstType, t.DstWidth, t.SrcType, t.SrcWidth, t.Scale != nil, t.Axes[:t.Rank])

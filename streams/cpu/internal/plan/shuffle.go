@@ -22,7 +22,7 @@ type cell struct{ axis, count int }
 // shuffle looks for a cell that few byte shuffles assemble, if that can cost less than limit.
 func (c *compiler) shuffle(b *box, limit float64) stage {
 	best := impossible
-	if c.Shuffle == nil || limit <= callCost+loopCost+float64(b.bytes()/c.Window)*(termCost+windowCost) {
+	if c.Shuffle == nil || c.draft || limit <= callCost+loopCost+float64(b.bytes()/c.Window)*(termCost+windowCost) {
 		return best
 	}
 	var chosen cell
