@@ -60,7 +60,7 @@ func (b *bench) alloc(dtype tensor.DType, shape ...int) tensor.Tensor {
 		b.Fatal(err)
 	}
 	b.Cleanup(func() { m.Device.Free(m) })
-	rand.NewChaCha8([32]byte{byte(len(b.memories))}).Read(m.Bytes())
+	_, _ = rand.NewChaCha8([32]byte{byte(len(b.memories))}).Read(m.Bytes())
 	return b.wrap(m, dtype, shape...)
 }
 
@@ -159,9 +159,6 @@ func TestSmallMovesDoNotAllocate(t *testing.T) {
 }
 
 func TestAllocBeyondTheMachine(t *testing.T) {
-	if math.MaxInt == math.MaxInt32 {
-		t.Skip("the machine may have that much")
-	}
 	for _, size := range []int{math.MaxInt / 2, math.MaxInt} {
 		if _, err := New().Alloc(tensor.Host, size); !errors.Is(err, streams.ErrOutOfMemory) {
 			t.Errorf("%d bytes: %v", size, err)

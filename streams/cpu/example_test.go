@@ -16,6 +16,6 @@ func ExampleExecute() {
 	t.Normalize()
 
 	err := cpu.Execute([]streams.Move{{Transfer: &t, To: streams.HostMemory(staging), From: streams.HostMemory(matrix)}})
-	fmt.Println(staging, err)
+	fmt.Printf("%d %v\n", staging, err)
 	// Output: [1 4 2 5 3 6] <nil>
 }

@@ -119,12 +119,11 @@ func addFloat[F float](s *Set) {
 			out[i] = v != 0
 		}
 	})
-	// The explicit conversions of the products forbid a fused multiply-add.
 	s.Scale[dtype][dtype] = func(dst, src unsafe.Pointer, a *Args, _ *Feed, scale, bias unsafe.Pointer) {
 		a.cells(func(d, s, c int) {
 			out, factor, offset := run[F](dst, d, a.N), F(run[float64](scale, c, 1)[0]), F(run[float64](bias, c, 1)[0])
 			for i, v := range run[F](src, s, a.N) {
-				out[i] = F(v*factor) + offset
+				out[i] = F(v*factor) + offset //nolint:unconvert // it forbids a fused multiply-add
 			}
 		})
 	}
@@ -132,7 +131,7 @@ func addFloat[F float](s *Set) {
 		a.cells(func(d, s, c int) {
 			out, factors, offsets := run[F](dst, d, a.N), run[F](scale, c, a.N), run[F](bias, c, a.N)
 			for i, v := range run[F](src, s, a.N) {
-				out[i] = F(v*factors[i]) + offsets[i]
+				out[i] = F(v*factors[i]) + offsets[i] //nolint:unconvert // it forbids a fused multiply-add
 			}
 		})
 	}

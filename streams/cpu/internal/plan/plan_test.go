@@ -35,8 +35,8 @@ func newRig(t *testing.T) *rig {
 	r := &rig{T: t, Rand: rand.New(rand.NewPCG(*seed, 0)), methods: map[string]bool{}}
 	r.dst, r.src, r.noise = fenced(t, arenaSize), fenced(t, arenaSize), make([]byte, arenaSize)
 	random := rand.NewChaCha8([32]byte{})
-	random.Read(r.src)
-	random.Read(r.noise)
+	_, _ = random.Read(r.src)
+	_, _ = random.Read(r.noise)
 	return r
 }
 
