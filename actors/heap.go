@@ -73,7 +73,7 @@ func (h *memoryHeap) reuse(b *buffer, stream *Stream) bool {
 	size := streams.BlockSize(b.size())
 	for _, old := range slices.Backward(h.recent) {
 		m := old.memory.Load()
-		if m == nil || m.Size != size || slices.ContainsFunc(old.latest, func(f fence) bool { return f.stream != stream && !f.done() }) {
+		if m == nil || m.Size != size || m.Lost() || slices.ContainsFunc(old.latest, func(f fence) bool { return f.stream != stream && !f.done() }) {
 			continue
 		}
 		h.forget(old)

@@ -69,6 +69,9 @@ func (p *Pool) Get(size, reserved int) (*Memory, error) {
 		}
 	}
 	m := p.takeSpare(block)
+	for ; m != nil && m.Lost(); m = p.takeSpare(block) {
+		p.device.Free(m)
+	}
 	if m == nil {
 		var err error
 		if m, err = p.allocate(block); err != nil {

@@ -100,3 +100,19 @@ func ExamplePool() {
 	fmt.Printf("%+v\n", pool.Usage())
 	// Output: {InUse:0 Cached:1024 Limit:1048576}
 }
+
+type perishable struct{ lost bool }
+
+func (p *perishable) Lost() bool { return p.lost }
+
+func TestPoolFreesLostMemory(t *testing.T) {
+	pool, d, get := newPool(t, 1<<20, 0)
+	kept, gone, handle := get(1024), get(1024), &perishable{}
+	gone.Handle = handle
+	pool.Put(kept)
+	pool.Put(gone)
+	handle.lost = true
+	if m := get(1024); m != kept || d.held != 1024 || pool.Usage() != (streams.Usage{InUse: 1024}) {
+		t.Errorf("got %+v, with %d bytes held and %+v", m, d.held, pool.Usage())
+	}
+}

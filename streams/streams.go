@@ -20,7 +20,7 @@ import (
 var (
 	// ErrOutOfMemory reports an allocation beyond a limit, or beyond what a device has.
 	ErrOutOfMemory = errors.New("out of memory")
-	// ErrDeviceLost reports a fault after which a device runs nothing more.
+	// ErrDeviceLost reports a fault that ends a device's work and takes its memory.
 	ErrDeviceLost = errors.New("device lost")
 )
 
@@ -59,7 +59,8 @@ type Device interface {
 	// the scheduler relays them through host memory.
 	Reaches(other Device) bool
 	// Err returns nil, or an ErrDeviceLost from the moment that one is known. It
-	// is cheap. A lost device fails every later Launch and every pending Event.
+	// is cheap. A lost device fails every pending Event, and every Launch for as
+	// long as it is lost. Only one whose memory is [Perishable] may recover.
 	Err() error
 	// Close releases the device, after its streams are closed and its memory is freed.
 	Close() error
@@ -87,6 +88,18 @@ type Memory struct {
 
 // HostSide reports whether the host reaches m without a device's help.
 func (m *Memory) HostSide() bool { return m.Ptr != nil || m.File != nil }
+
+// Perishable is the Handle of memory that can be lost for good while its device recovers.
+type Perishable interface {
+	// Lost is cheap, and stays true once it is. Launch refuses lost memory with ErrDeviceLost.
+	Lost() bool
+}
+
+// Lost reports whether m is of no more use, and so must be freed and not reused.
+func (m *Memory) Lost() bool {
+	p, ok := m.Handle.(Perishable)
+	return ok && p.Lost()
+}
 
 // Bytes returns the contents of memory that has a Ptr, and otherwise nil.
 func (m *Memory) Bytes() []byte {
