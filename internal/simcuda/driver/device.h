@@ -24,8 +24,14 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
 
-using std::max, std::min;
+using std::fmax, std::fmin, std::max, std::min;
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  unsigned result = 0;
+  for (int k = 0; k < 4; k++) result |= ((uint64_t(high) << 32 | low) >> 8 * (selector >> 4 * k & 7) & 0xFF) << 8 * k;
+  return result;
+}
+inline float __saturatef(float a) { return a > 0 ? min(a, 1.0f) : 0; }
 inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
@@ -49,6 +55,8 @@ template <class T>
 void fetch(T& to, uint64_t from) {
   start_fetch(&to, resolve(from, 16, 16));
 }
+
+inline float min_or_nan(float a, float b) { return a != a || b != b ? __builtin_nanf("0x3FFFFF") : min(a, b); }
 
 inline float from_half(uint16_t bits) {
   _Float16 half;

@@ -115,7 +115,7 @@ func (b *box) lay() bool {
 			size += b.extent[0] / b.lanes * b.skew
 		}
 	}
-	return size+vectorBytes <= tileCapacity && srcRows <= len(tileParams{}.srcRows) && dstRows <= len(tileParams{}.dstRows)
+	return size+vectorBytes <= tileCapacity && max(srcRows, dstRows) <= maxRows
 }
 
 // choose picks a box of at most about limit elements. It doubles the shorter of the two

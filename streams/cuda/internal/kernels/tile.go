@@ -14,28 +14,14 @@ const (
 	smallTileBytes = 2 << 10
 )
 
-type row struct {
-	size    divisor
-	shared  int32
-	global  int64
-	coef, _ int32
-}
-
 type tileParams struct {
-	table          uint64
-	head           head
-	lowest, beyond uint64
-	grid           [tensor.MaxRank]axis
-	extent, last   [tensor.MaxRank]uint32
-
-	srcRows               [3]row
-	srcVectors            divisor
-	srcBytes, loads, skew uint32
-
-	dstRows                   [2]row
-	dstVectors                divisor
-	dstLength, stores, origin uint32
-
+	table                                          uint64
+	head                                           head
+	lowest, beyond                                 uint64
+	grid                                           [tensor.MaxRank]axis
+	extent, last                                   [tensor.MaxRank]uint32
+	loads, stores                                  sweep
+	srcBytes, dstLength, origin, skew              uint32
 	inner                                          divisor
 	innerShared, outerShared, innerCoef, outerCoef int32
 	straddle                                       uint32
@@ -70,6 +56,9 @@ func (t *Tiler) Launch(m *Move, spread int) Launch {
 	switch {
 	case m.Mode == ops.Convert:
 		kernel, b.lanes = castKernels+4*byWidth(m.SrcWidth)+byWidth(m.DstWidth), min(b.lanes, 8)
+		if m.SrcWidth == 2 && m.DstWidth == 1 {
+			b.lanes = 16
+		}
 	case m.DstWidth == 1 && (abs(m.Axes[0].Src) <= sectorBytes || m.Axes[0].N < b.lanes):
 		// Lanes that gather bytes along a run share banks. Shorter vectors halve that.
 		kernel, b.lanes = byteTileKernel, 8
@@ -82,7 +71,7 @@ func (t *Tiler) Launch(m *Move, spread int) Launch {
 	}
 	t.lists.reset()
 	p := t.params
-	*p = tileParams{head: t.lists.describe(m), lowest: m.From, beyond: m.From + uint64(m.FromSize)}
+	*p = tileParams{head: t.lists.describe(m)}
 	t.lists.blocks = nil
 	b.describeGrid(p)
 	b.describeLoads(p)
@@ -100,41 +89,51 @@ func (b *box) describeGrid(p *tileParams) {
 	p.head.count, p.head.src, p.origin = uint32(count), p.head.src-uint64(b.origin), uint32(b.origin)
 }
 
-// rows describes the axes of the box along which one side's runs repeat, and returns the number of runs.
-func (b *box) rows(rows []row, side ops.Side, inRun func(axis int) bool) uint32 {
-	for i := range rows {
-		rows[i].size = divideBy(1)
-	}
-	runs := 1
-	for k, a := range b.Axes[:b.Rank] {
-		if b.extent[k] > 1 && !inRun(k) {
-			rows[0] = row{size: divideBy(b.extent[k]), shared: int32(b.shared[k]), global: int64(a.Stride(side)), coef: int32(a.Coef)}
-			rows, runs = rows[1:], runs*b.extent[k]
-		}
-	}
-	return uint32(runs)
-}
-
 func (b *box) describeLoads(p *tileParams) {
-	p.srcVectors, p.srcBytes, p.skew = divideBy(b.srcVectors), uint32(b.runBytes), uint32(b.skew)
-	p.loads = p.srcVectors.n * b.rows(p.srcRows[:], ops.SrcSide, func(k int) bool { return b.inRun[k] })
+	p.srcBytes, p.skew = uint32(b.runBytes), uint32(b.skew)
+	rows := b.rows(&p.loads, ops.SrcSide, func(k int) bool { return b.inRun[k] })
+	down := stride{quantum: multiple(vectorBytes, rows.Src), shared: int(p.loads.rows[0].shared), global: rows.Src}
+	if b.skew != 0 {
+		down.quantum = max(down.quantum, b.lanes)
+	}
+	p.loads.share(b.srcVectors, down, stride{quantum: 1, units: vectorBytes, shared: vectorBytes, global: vectorBytes})
+	if p.loads.alongRun == 0 {
+		p.loads.sharedStep += p.loads.step / int32(b.lanes) * int32(b.skew)
+	}
+	if end := b.From + uint64(b.FromSize); (b.From|end)%vectorBytes != 0 {
+		p.lowest, p.beyond = b.From, end
+	}
 }
 
 func (b *box) describeStores(p *tileParams) {
-	reach := b.dstLength()
-	if !b.dstAligned {
-		reach += b.lanes - 1
-	}
-	p.dstVectors, p.dstLength = divideBy(ceilDiv(reach, b.lanes)), uint32(b.dstLength())
-	p.stores = p.dstVectors.n * b.rows(p.dstRows[:], ops.DstSide, func(k int) bool { return k < b.runAxes() })
-	p.inner, p.innerShared, p.innerCoef = divideBy(b.extent[0]), int32(b.shared[0]), int32(b.Axes[0].Coef)
-	if b.dstLength() > b.extent[0] {
+	inner, reach, vector := b.Axes[0], b.dstLength(), b.lanes*b.DstWidth
+	p.dstLength, p.inner, p.innerShared, p.innerCoef = uint32(reach), divideBy(b.extent[0]), int32(b.shared[0]), int32(inner.Coef)
+	along := stride{quantum: 1, units: b.lanes, shared: b.lanes*b.shared[0] + b.skew, coef: b.lanes * inner.Coef, global: vector}
+	if reach > b.extent[0] {
 		p.outerShared, p.outerCoef = int32(b.shared[1]), int32(b.Axes[1].Coef)
 		if !b.dstAligned || b.extent[0]%b.lanes != 0 {
 			p.straddle = uint32(ceilDiv(1<<20, b.extent[0]))
 		}
+		// A step along the run is a whole number of repeats, from a start that lies within it.
+		along.quantum, along.per = 0, b.extent[0]
+		along.shared, along.coef = b.lanes*b.shared[1], b.lanes*b.Axes[1].Coef
+		if b.dstAligned {
+			along.quantum = b.extent[0] / min(b.extent[0]&-b.extent[0], b.lanes)
+		}
 	}
+	if !b.dstAligned {
+		reach += b.lanes - 1
+	}
+	rows := b.rows(&p.stores, ops.DstSide, func(k int) bool { return k < b.runAxes() })
+	down := stride{quantum: multiple(vector, rows.Dst), shared: int(p.stores.rows[0].shared), coef: rows.Coef, global: rows.Dst}
+	p.stores.share(ceilDiv(reach, b.lanes), down, along)
 	if p.head.scaling == scaleElements && p.innerCoef == 0 && (p.straddle == 0 || p.outerCoef == 0) {
 		p.head.scaling = scaleVectors
 	}
+}
+
+// multiple returns the fewest strides that are a multiple of size, a power of two.
+func multiple(size, stride int) int {
+	bits := stride | size
+	return size / (bits & -bits)
 }

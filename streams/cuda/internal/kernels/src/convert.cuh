@@ -4,13 +4,7 @@
 #pragma once
 #include "move.cuh"
 
-#define EACH(statement) \
-  UNROLLED for (int j = 0; j < N; j++) { statement; }
-
 namespace sluice {
-
-constexpr int any = 0;
-template <int W> using Lane = Word<W == any ? 8 : W>;
 
 // Integer is wide enough for the integers of width W.
 template <int W> struct Integer { using Signed = i32; using Unsigned = u32; };
@@ -34,19 +28,22 @@ INLINE float from_e4m3(u32 bits) {
   return fabsf(value) > 448.0f ? bits_as<float>(0x7FC00000u) : value;
 }
 
-// to_float8 rounds to M bits of mantissa. Magnitudes from cap on become cap.
+// to_float8 rounds to M bits of mantissa. Magnitudes from cap on become cap. It works mostly in
+// floats, since a multiprocessor has twice as many lanes for those as for integers.
 template <int M, int Bias>
-INLINE u8 to_float8(float value, float cap) {
-  constexpr u32 least = (128 - Bias) << 23;
-  float magnitude = fminf(fabsf(value), cap);
-  u32 exponent = max(bits_as<u32>(magnitude) & 0x7F800000u, least);
-  // Adding a number whose last place is one step of the format leaves the rounded count of steps in the low bits.
-  u32 steps = bits_as<u32>(__fmaf_rn(bits_as<float>(exponent), float(1 << (23 - M)), magnitude));
-  u32 code = value != value ? 0x7F : steps + ((exponent - least) >> (23 - M));
-  return code | (bits_as<u32>(value) >> 24 & 0x80);
+INLINE u32 to_float8(float value, float cap) {
+  constexpr float shrink = 0x1p-17f, spread = (1 << (23 - M)) / shrink;
+  const float least = shrink / (1 << (Bias - 1)), rebias = bits_as<float>(u32(Bias) << 23);
+  float magnitude = fabsf(value);
+  // binade * spread is a power of two whose last place is one step of the format, so adding it rounds.
+  float binade = fmaxf(bits_as<float>(bits_as<u32>(__saturatef(magnitude * shrink)) & 0x7F800000u), least);
+  float rounded = __fmaf_rn(-binade, spread, __fmaf_rn(binade, spread, magnitude));
+  // With the format's bias, a float has the format's fields, subnormals included. A NaN has all ones there.
+  u32 fields = bits_as<u32>(min_or_nan(__fmul_rn(rounded, rebias), cap * rebias));
+  return (fields << (M + 1) | (bits_as<u32>(value) & 0x80000000u)) >> 24;
 }
 
-INLINE u16 to_bfloat16(float value) {
+INLINE u32 to_bfloat16(float value) {
   u32 bits = bits_as<u32>(value);
   return (value != value ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
@@ -72,8 +69,15 @@ INLINE void saturate(Lane<W> (&out)[N], const F (&v)[N], const Head& h) {
   using U = typename Integer<W>::Unsigned;
   U high = ~U(0) >> 8 * (sizeof(U) - (W == any ? h.dst_width : W));
   F half_range = F(high / 2 + 1);
-  if (is_signed(h.dst_type)) EACH(out[j] = v[j] != v[j] ? 0 : v[j] >= half_range ? high / 2 : v[j] <= -half_range ? ~(high / 2) : U(S(v[j])))
-  else EACH(out[j] = v[j] >= 2 * half_range ? high : v[j] > 0 ? U(v[j]) : 0)
+  constexpr F almost = sizeof(F) == 4 ? 1 - 0x1p-24 : 1 - 0x1p-53;
+  constexpr bool exact = W == 1 || W == 2;  // the greatest F in range truncates to the greatest integer
+  if (is_signed(h.dst_type)) {
+    EACH(U inside = S(fmin(fmax(v[j], -half_range), half_range * almost));
+         out[j] = v[j] != v[j] ? 0 : !exact && v[j] >= half_range ? high / 2 : inside)
+  } else {
+    EACH(U inside = U(fmin(fmax(v[j], F(0)), 2 * half_range * almost));
+         out[j] = v[j] != v[j] ? 0 : !exact && v[j] >= 2 * half_range ? high : inside)
+  }
 }
 
 template <int W, class F, int N>
