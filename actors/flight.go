@@ -54,7 +54,7 @@ func (fs *flights) join(ticket uint64) *flight {
 func (s *Stream) launchMoves(t *task) {
 	f := &flight{tasks: []*task{t}}
 	s.current = nil
-	for t.small && !t.aliased && len(f.tasks) < maxFused {
+	for t.small && !t.aliased && !t.alone && len(f.tasks) < maxFused {
 		next := s.mailbox.takeIf(func(next *task) bool { return s.fuses(next, t.ticket) })
 		if next == nil {
 			break
@@ -84,10 +84,15 @@ func (s *Stream) fuses(t *task, first uint64) bool {
 	return true
 }
 
-// abandon drops the tasks of a launch that failed, and puts them back before the current task.
+// abandon puts the tasks of a launch that failed back before the current task.
+// A lone one is dropped. Fused ones are launched again one by one, since the
+// fault may be another's, and none of them reads what they write.
 func (s *Stream) abandon(tasks []*task, err error) {
 	for _, t := range tasks {
-		s.drop(t, err)
+		t.alone = true
+	}
+	if len(tasks) == 1 {
+		s.drop(tasks[0], err)
 	}
 	if s.current != nil {
 		tasks = append(tasks, s.current)

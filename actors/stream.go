@@ -77,7 +77,7 @@ func (s *Stream) receive(ctx actor.Context) {
 		t.err = s.runMoves(t)
 	case t.err != nil:
 		s.bury(t)
-	case !s.approve(t):
+	case !t.alone && !s.approve(t):
 	case t.work.Custom != nil:
 		s.runCustom(t)
 	case t.direct && s.device.info.Async:

@@ -51,6 +51,7 @@ type task struct {
 	// initializes is a new buffer whose zeroing is up to this task.
 	initializes *tensor.Storage
 	atOnce      bool // the task is being run during its admission
+	alone       bool // the task is approved, and a launch that it shared has failed
 	zeroing     bool // the task is no user's op
 	endsReplay  bool // the task is the last of its replay on its stream
 	seen        bool // its span knows that it has reached the head of the queue
@@ -81,6 +82,7 @@ func (t *task) recycle() {
 	}
 	t.traits, t.ctx, t.promise, t.replay, t.span = traits{}, nil, nil, nil, nil
 	t.after, t.met, t.seen = t.after[:0], 0, false
+	t.alone = false
 	t.initializes, t.zeroing, t.endsReplay, t.err = nil, false, false, nil
 	taskPool.Put(t)
 }
