@@ -1,0 +1,10 @@
+module github.com/sluice/sluice/actors/remote/internal/wire/gen
+
+go 1.26.8
+
+require (
+	github.com/bufbuild/protocompile v0.14.1
+	google.golang.org/protobuf v1.36.12
+)
+
+require golang.org/x/sync v0.8.0 // indirect

@@ -1,0 +1,205 @@
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/actors/remote/internal/wire"
+)
+
+// A link is a TLS connection that carries one transfer at a time. The end that
+// dialled opens each with the protocol's version and a ticket. Both ends then
+// send frames, each of which starts with one of these bytes, and end with frameEnd.
+const (
+	frameAlive   = iota + 1
+	framePiece   // followed by a checksum of the piece's layout, and its bytes
+	frameEnd     // at the receiving end, all pieces are in place
+	frameRefused // the version or the ticket is wrong
+)
+
+// A node keeps a link without a transfer for linkIdle. Who dialled it reuses it for half as long.
+const linkIdle = 30 * time.Second
+
+type ticket [32]byte
+
+type link struct {
+	conn   *tls.Conn
+	socket *socket
+	// writing keeps a heartbeat out of a piece.
+	writing sync.Mutex
+
+	peer   string // the instance of the node that was dialled
+	rested time.Time
+}
+
+func newLink(conn *tls.Conn) *link { return &link{conn: conn, socket: socketOf(conn)} }
+
+func linkError(err error) error {
+	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
+		err = fmt.Errorf("%w: %w", errSilent, err)
+	}
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrLink, err)
+}
+
+func (l *link) write(parts ...[]byte) (err error) {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	l.socket.gather()
+	for i := 0; i < len(parts) && err == nil; i++ {
+		_, err = l.conn.Write(parts[i])
+	}
+	return linkError(errors.Join(err, l.socket.release()))
+}
+
+func (l *link) read(p []byte) error {
+	_, err := io.ReadFull(l.conn, p)
+	return linkError(err)
+}
+
+// expect skips heartbeats, and reads the start of a frame of the given kind.
+func (l *link) expect(kind byte) error {
+	for got := make([]byte, 1); ; {
+		switch err := l.read(got); {
+		case err != nil || got[0] == kind:
+			return err
+		case got[0] == frameRefused:
+			return fmt.Errorf("%w: the node refused the ticket, or has another version than %d", ErrLink, wire.Version)
+		case got[0] != frameAlive:
+			return fmt.Errorf("%w: frame %d came in place of %d", ErrLink, got[0], kind)
+		}
+	}
+}
+
+func (l *link) showTicket(t []byte) error {
+	return l.write(binary.BigEndian.AppendUint32(nil, wire.Version), t)
+}
+
+func (l *link) readTicket() (t ticket, err error) {
+	l.socket.patience = linkIdle
+	defer func() { l.socket.patience = silence }()
+	var version [4]byte
+	if err := l.read(version[:]); err != nil {
+		return t, err
+	}
+	if theirs := binary.BigEndian.Uint32(version[:]); theirs != wire.Version {
+		return t, versionError(theirs, wire.Version)
+	}
+	err = l.read(t[:])
+	return t, err
+}
+
+// converse runs one end of a transfer, with heartbeats while it does. After an error the link is closed.
+func (l *link) converse(ctx context.Context, sending bool, pieces func() error) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	keep := context.AfterFunc(ctx, l.socket.hangUp)
+	check := func(err error) {
+		if err != nil {
+			fail(err)
+		}
+	}
+	var pulse, hearing sync.WaitGroup
+	ended := make(chan struct{})
+	pulse.Go(func() {
+		for beat := time.Tick(heartbeat); ; {
+			select {
+			case <-ended:
+				return
+			case <-beat:
+				check(l.write([]byte{frameAlive}))
+			}
+		}
+	})
+	// A write has no deadline. It is the receiver's silence that ends one that is stuck.
+	if sending {
+		hearing.Go(func() { check(l.expect(frameEnd)) })
+	}
+	check(pieces())
+	close(ended)
+	pulse.Wait()
+	if !sending && ctx.Err() == nil {
+		check(l.expect(frameEnd))
+	}
+	if ctx.Err() == nil {
+		check(l.write([]byte{frameEnd}))
+	}
+	hearing.Wait()
+	if keep() && ctx.Err() == nil {
+		return nil
+	}
+	l.socket.hangUp()
+	return context.Cause(ctx)
+}
+
+// links dials nodes for one session, and keeps a few idle links.
+type links struct {
+	tls *tls.Config
+
+	mu     sync.Mutex
+	idle   []*link // oldest first
+	closed bool
+}
+
+// with shows a ticket to a node, and calls use, which closes the link if it fails.
+func (ls *links) with(ctx context.Context, peer *wire.Peer, use func(*link) error) error {
+	l := ls.take(peer.GetInstance())
+	if l == nil {
+		conn, err := dialTLS(ctx, peer.GetAddress(), ls.tls, linkProtocol)
+		if err != nil {
+			return linkError(fmt.Errorf("connecting to %s: %w", peer.GetAddress(), err))
+		}
+		l = newLink(conn)
+		l.peer = peer.GetInstance()
+	}
+	if err := l.showTicket(peer.GetTicket()); err != nil {
+		l.socket.hangUp()
+		return err
+	}
+	if err := use(l); err != nil {
+		return err
+	}
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l.rested, ls.idle = time.Now(), append(ls.idle, l)
+	ls.prune()
+	return nil
+}
+
+func (ls *links) take(instance string) *link {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ls.prune()
+	for i, l := range slices.Backward(ls.idle) {
+		if l.peer == instance {
+			ls.idle = slices.Delete(ls.idle, i, i+1)
+			return l
+		}
+	}
+	return nil
+}
+
+// prune needs ls.mu.
+func (ls *links) prune() {
+	for len(ls.idle) > 0 && (ls.closed || len(ls.idle) > maxTransfers || time.Since(ls.idle[0].rested) > linkIdle/2) {
+		ls.idle[0].socket.hangUp()
+		ls.idle = slices.Delete(ls.idle, 0, 1)
+	}
+}
+
+func (ls *links) close() {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ls.closed = true
+	ls.prune()
+}
