@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"sync"
 	"unsafe"
 
 	"github.com/sluice/sluice/tensor"
@@ -19,10 +20,33 @@ type (
 func (s *Set) addConversions() {
 	addCast[float32, float64](s)
 	addCast[float64, float32](s)
-	addMinifloat(s, tensor.ToFloat16, tensor.Float16.Float32)
-	addMinifloat(s, tensor.ToBFloat16, tensor.BFloat16.Float32)
-	addMinifloat(s, tensor.ToFloat8E4M3, tensor.Float8E4M3.Float32)
-	addMinifloat(s, tensor.ToFloat8E5M2, tensor.Float8E5M2.Float32)
+	add(s, func(out []tensor.Float16, in []float32) {
+		for i, v := range in {
+			// A call costs several times what a number in the normal range does.
+			const leastNormal, overflow, rebias = 0x38800000, 0x47800000, (127 - 15) << 23
+			bits := math.Float32bits(v)
+			if m := bits &^ (1 << 31); m-leastNormal < overflow-leastNormal {
+				out[i] = tensor.Float16(bits>>31<<15 | (m-rebias+0xFFF+m>>13&1)>>13)
+			} else {
+				out[i] = tensor.ToFloat16(v)
+			}
+		}
+	})
+	add(s, func(out []tensor.BFloat16, in []float32) {
+		for i, v := range in {
+			out[i] = tensor.ToBFloat16(v)
+		}
+	})
+	add(s, func(out []float32, in []tensor.BFloat16) {
+		for i, v := range in {
+			out[i] = v.Float32()
+		}
+	})
+	addDecoder(s, tensor.Float16.Float32)
+	addDecoder(s, tensor.Float8E4M3.Float32)
+	addDecoder(s, tensor.Float8E5M2.Float32)
+	addEncoder(s, tensor.ToFloat8E4M3)
+	addEncoder(s, tensor.ToFloat8E5M2)
 	addInteger[int64](s, math.MinInt64, math.MaxInt64)
 	addInteger[int32](s, math.MinInt32, math.MaxInt32)
 	addInteger[int16](s, math.MinInt16, math.MaxInt16)
@@ -54,27 +78,36 @@ func addCast[D, S integer | float](s *Set) {
 	})
 }
 
-func addMinifloat[T tensor.Float16 | tensor.BFloat16 | tensor.Float8E4M3 | tensor.Float8E5M2](s *Set, encode func(float32) T, decode func(T) float32) {
-	add(s, func(out []T, in []float32) {
+// tabulate returns a function that makes, once, the table of f at 0 to n-1.
+func tabulate[T any](n int, f func(int) T) func() []T {
+	return sync.OnceValue(func() []T {
+		table := make([]T, n)
+		for i := range table {
+			table[i] = f(i)
+		}
+		return table
+	})
+}
+
+func addDecoder[T tensor.Float16 | tensor.Float8E4M3 | tensor.Float8E5M2](s *Set, decode func(T) float32) {
+	values := tabulate(int(^T(0))+1, func(i int) float32 { return decode(T(i)) })
+	add(s, func(out []float32, in []T) {
+		table := values()
 		for i, v := range in {
-			out[i] = encode(v)
+			out[i] = table[v]
 		}
 	})
-	if unsafe.Sizeof(T(0)) == 1 {
-		var table [256]float32
-		for i := range table {
-			table[i] = decode(T(i))
-		}
-		add(s, func(out []float32, in []T) {
-			for i, v := range in {
-				out[i] = table[uint8(v)]
-			}
-		})
-		return
-	}
-	add(s, func(out []float32, in []T) {
+}
+
+// addEncoder looks up the high half of each number. The low half matters to
+// rounding only in whether it is zero, which the high half's last bit can say.
+func addEncoder[T tensor.Float8E4M3 | tensor.Float8E5M2](s *Set, encode func(float32) T) {
+	codes := tabulate(1<<16, func(i int) T { return encode(tensor.BFloat16(i).Float32()) })
+	add(s, func(out []T, in []float32) {
+		table := codes()
 		for i, v := range in {
-			out[i] = decode(v)
+			bits := math.Float32bits(v)
+			out[i] = table[(bits|(bits&0xFFFF+0xFFFF))>>16]
 		}
 	})
 }

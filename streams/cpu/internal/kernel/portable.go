@@ -6,6 +6,7 @@ func portable() *Set {
 	s := &Set{Name: "portable", Copy: copyRuns, Fill: fillRuns}
 	s.exact = [...]Func{move[uint8], move[uint16], move[uint32], move[uint64], move[[16]byte], move[[32]byte]}
 	s.pair = [...]Func{nil, pair[uint16], pair[uint32], pair[uint64], pair[[16]byte], pair[[32]byte]}
+	s.addTransposes()
 	s.addConversions()
 	return s
 }

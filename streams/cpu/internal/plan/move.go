@@ -186,8 +186,12 @@ func (c *compiler) matrix(b box, across []int, log int) stage {
 		best = cheaper(best, s)
 	}
 	rounds := float64(4 - log)
-	try(c.Lines[log], kernel.Line, 4, (2+rounds/2)*kernel.Line/float64(c.Vector))
-	try(c.Lanes[log], kernel.Lane, 1, 1.2+rounds/3)
+	lineCost, laneCost := 5+2*rounds, 3+rounds
+	if c.Vector > 0 {
+		lineCost, laneCost = (2+rounds/2)*kernel.Line/float64(c.Vector), 1.2+rounds/3
+	}
+	try(c.Lines[log], kernel.Line, 4, lineCost)
+	try(c.Lanes[log], kernel.Lane, 1, laneCost)
 	return best
 }
 
