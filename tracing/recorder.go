@@ -66,6 +66,15 @@ func (r *Recorder) traces(ctx context.Context) bool {
 	return parent.IsSampled() || (r.roots && !parent.IsValid())
 }
 
+// Untraced returns a context under which ops get no spans, for set-up and checks that would crowd a trace.
+func Untraced(ctx context.Context) context.Context {
+	parent := trace.SpanContextFromContext(ctx)
+	if !parent.IsValid() { // without a parent, each op would start a trace
+		parent = parent.WithTraceID(trace.TraceID{1}).WithSpanID(trace.SpanID{1})
+	}
+	return trace.ContextWithSpanContext(ctx, parent.WithTraceFlags(parent.TraceFlags().WithSampled(false)))
+}
+
 // StartRun starts the parent span of a group of ops. Call end with the outcome.
 func (r *Recorder) StartRun(ctx context.Context, name string) (_ context.Context, end func(error)) {
 	if r.traces(ctx) {

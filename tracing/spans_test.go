@@ -16,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/actors"
 	"github.com/sluice/sluice/ops"
@@ -193,6 +194,16 @@ func TestStreamsOutliveAPanickingProcessor(t *testing.T) {
 			t.Errorf("got %v, %v", got, err)
 		}
 		r.must(r.provider.Shutdown(t.Context()))
+	}
+}
+
+func TestUntracedOpsHaveNoSpans(t *testing.T) {
+	r := newRig(t, actors.Config{})
+	for _, ctx := range []context.Context{t.Context(), within(trace.FlagsSampled)} {
+		r.must(r.FillZero(tracing.Untraced(ctx), r.Alloc(tensor.U8, 1)).Wait(ctx))
+	}
+	if spans := r.spans.Started(); len(spans) > 0 {
+		t.Errorf("%d spans", len(spans))
 	}
 }
 

@@ -75,7 +75,7 @@ def refused(action: Any, cause: str) -> None:
 
 
 def with_numpy(legacy: bool) -> int:
-    names = "f8 f4 f2 i8 i4 i2 i1 u8 u4 u2 u1 ?".split()
+    names = ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
     for name in names:
         a = np.arange(24).reshape(2, 3, 4).astype(name)
         for view in a, a.T, a[::-1, 1:, ::-2], a[1, 2, 3, ...], a[:, :0]:
@@ -92,8 +92,16 @@ def with_numpy(legacy: bool) -> int:
 
 
 def with_torch(legacy: bool) -> int:
-    names = """float64 float32 float16 bfloat16 float8_e4m3fn float8_e5m2
-        int64 int32 int16 int8 uint64 uint32 uint16 uint8 bool""".split()
+    names = [
+        "float64",
+        "float32",
+        "float16",
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e5m2",
+    ]
+    names += [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+    names += ["bool"]
     for name in names:
         a = torch.arange(24).reshape(2, 3, 4).to(getattr(torch, name))
         wide = a[:, :1].expand(2, 5, 4)
