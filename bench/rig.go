@@ -67,8 +67,11 @@ func (r *rig) measure(ctx context.Context, w *workload) (res result, err error) 
 		_, blocks := s.op.(ops.CopyBlocks)
 		res.pinnedBlocks = res.pinnedBlocks || (blocks && to != from && max(to, from) == tensor.Pinned)
 	}
-	err = r.with(ctx, w, true, func(reg *region) (err error) {
-		if res.NS, err = reg.median(ctx, r.budget); err == nil && w.streams() > 1 {
+	err = r.with(ctx, w, func(reg *region) (err error) {
+		if res.NS, err = reg.median(ctx, r.budget); err != nil {
+			return err
+		}
+		if err = r.check(ctx, reg); err == nil && w.streams() > 1 {
 			reg.bind(r.sched, true)
 			res.OneStream, err = reg.median(ctx, r.budget)
 		}
@@ -77,37 +80,44 @@ func (r *rig) measure(ctx context.Context, w *workload) (res result, err error) 
 	if err != nil {
 		return res, err
 	}
-	return res, r.with(ctx, w.plain(sector), false, func(reg *region) (err error) {
+	return res, r.with(ctx, w.plain(sector), func(reg *region) (err error) {
 		res.Plain, err = reg.median(ctx, r.budget)
 		return err
 	})
 }
 
-// with gives use a region whose tensors hold random values, if asked after checking what one run of it does.
-func (r *rig) with(ctx context.Context, w *workload, check bool, use func(*region) error) error {
+// with gives use a region whose tensors hold random values.
+func (r *rig) with(ctx context.Context, w *workload, use func(*region) error) error {
 	reg, err := newRegion(r.sched, w)
 	defer reg.free()
+	if err == nil {
+		err = r.fill(ctx, reg)
+	}
 	if err != nil {
 		return err
 	}
-	r.reference.reset(w)
-	for i, b := range w.buffers {
+	return use(reg)
+}
+
+// fill gives the region and the reference the same random values.
+func (r *rig) fill(ctx context.Context, reg *region) error {
+	r.reference.reset(reg.w)
+	for i, b := range reg.w.buffers {
 		if !b.made {
 			if err := r.exchange(ctx, reg.tensors[i], 0, r.reference.buffers[i], true); err != nil {
 				return err
 			}
 		}
 	}
-	if check {
-		if err := r.check(ctx, reg); err != nil {
-			return err
-		}
-	}
-	return use(reg)
+	return nil
 }
 
-// check compares every byte of every tensor, so it also finds writes outside a view.
+// check runs the region once more from the start, after the timing has warmed its
+// caches and pools. It compares every byte, so it also finds writes outside a view.
 func (r *rig) check(ctx context.Context, reg *region) error {
+	if err := r.fill(ctx, reg); err != nil {
+		return err
+	}
 	if _, err := reg.run(ctx, true); err != nil {
 		return err
 	}
