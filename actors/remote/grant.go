@@ -214,7 +214,7 @@ func (n *Node) awaitTicket(l *link) {
 			}
 		}
 		if !errors.Is(err, ErrLink) {
-			_ = l.write([]byte{frameRefused}) // a courtesy
+			_ = l.signal(frameRefused) // a courtesy
 		}
 		l.socket.hangUp()
 	})

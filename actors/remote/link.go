@@ -52,15 +52,23 @@ func linkError(err error) error {
 	return fmt.Errorf("%w: %w", ErrLink, err)
 }
 
-func (l *link) write(parts ...[]byte) (err error) {
+// write sends a frame. A small piece waits for the next frame, of which there always is one.
+func (l *link) write(head, body []byte) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	l.socket.gather()
-	for i := 0; i < len(parts) && err == nil; i++ {
-		_, err = l.conn.Write(parts[i])
+	_, err := l.conn.Write(head)
+	if err == nil {
+		_, err = l.conn.Write(body)
 	}
-	return linkError(errors.Join(err, l.socket.release()))
+	if err == nil && (len(body) == 0 || len(body) > inlineBytes) {
+		err = l.socket.release()
+	}
+	return linkError(err)
 }
+
+// signal sends a frame that is only its kind.
+func (l *link) signal(kind byte) error { return l.write([]byte{kind}, nil) }
 
 func (l *link) read(p []byte) error {
 	_, err := io.ReadFull(l.conn, p)
@@ -82,7 +90,7 @@ func (l *link) expect(kind byte) error {
 }
 
 func (l *link) showTicket(t []byte) error {
-	return l.write(binary.BigEndian.AppendUint32(nil, wire.Version), t)
+	return l.write(append(binary.BigEndian.AppendUint32(nil, wire.Version), t...), nil)
 }
 
 func (l *link) readTicket() (t ticket, err error) {
@@ -117,7 +125,7 @@ func (l *link) converse(ctx context.Context, sending bool, pieces func() error) 
 			case <-ended:
 				return
 			case <-beat:
-				check(l.write([]byte{frameAlive}))
+				check(l.signal(frameAlive))
 			}
 		}
 	})
@@ -132,7 +140,7 @@ func (l *link) converse(ctx context.Context, sending bool, pieces func() error) 
 		check(l.expect(frameEnd))
 	}
 	if ctx.Err() == nil {
-		check(l.write([]byte{frameEnd}))
+		check(l.signal(frameEnd))
 	}
 	hearing.Wait()
 	if keep() && ctx.Err() == nil {

@@ -131,7 +131,9 @@ func (s *socket) flush() error {
 func (s *socket) gather() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gathered = gatherBuffers.Get().(*[]byte)
+	if s.gathered == nil {
+		s.gathered = gatherBuffers.Get().(*[]byte)
+	}
 }
 
 func (s *socket) release() error {

@@ -26,6 +26,8 @@ type commandLine struct {
 	Show     showCommand     `cmd:"" help:"List the tensors in a file, or print a view of one."`
 	Reshard  reshardCommand  `cmd:"" help:"Split a checkpoint for tensor parallelism."`
 	Merge    mergeCommand    `cmd:"" help:"Join the ranks that reshard wrote."`
+	Keys     keysCommand     `cmd:"" help:"Make the certificates for a group of nodes and their clients."`
+	Serve    serveCommand    `cmd:"" help:"Offer this machine's streams to other machines, until interrupted."`
 }
 
 // The exit codes.

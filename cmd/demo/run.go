@@ -18,6 +18,8 @@ type runCommand struct {
 	Plan string   `arg:"" help:"A plan in YAML or JSON."`
 	In   []string `sep:"none" placeholder:"FILE" help:"A .safetensors or .npy file, or a Hugging Face folder or its index. May be repeated."`
 	Out  string   `placeholder:"FILE" help:"Where to write the tensors that the plan saves, as safetensors."`
+	Node string   `and:"node" placeholder:"HOST:PORT" help:"Run the plan on a node that demo serve has started."`
+	Keys string   `and:"node" placeholder:"DIR" help:"The folder from demo keys, for --node."`
 }
 
 // Run checks the plan, the inputs and the output's path, and then runs the plan.
@@ -38,7 +40,16 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	if err := c.checkOutputs(s.Timeline, inputs); err != nil {
 		return err
 	}
-	return s.schedule(ctx, "run", actors.Config{Streams: p.Streams()}, func(ctx context.Context, sched *actors.Scheduler) error {
+	config := actors.Config{Streams: p.Streams()}
+	if c.Node != "" || c.Keys != "" {
+		node, err := s.dial(ctx, c.Node, c.Keys)
+		if err != nil {
+			return err
+		}
+		defer node.Close() // in case no scheduler comes to own it
+		config.Devices = append(config.Devices, node)
+	}
+	return s.schedule(ctx, "run", config, func(ctx context.Context, sched *actors.Scheduler) error {
 		var tensors tensor.Container
 		defer tensors.Free() //nolint:errcheck // closing the scheduler releases them anyway
 		if err := gather(ctx, sched, inputs, &tensors); err != nil {

@@ -45,6 +45,11 @@ func (s *session) Validate() error {
 // and then closes the scheduler and tracing. Devices in config take the place
 // of --device, and config.Streams raises --streams.
 func (s *session) schedule(ctx context.Context, name string, config actors.Config, body func(context.Context, *actors.Scheduler) error) error {
+	return s.observe(ctx, name, config, func(ctx context.Context, config actors.Config) error { return s.withScheduler(ctx, config, body) })
+}
+
+// observe is schedule for a body that starts its own scheduler, with the config that it is given.
+func (s *session) observe(ctx context.Context, name string, config actors.Config, body func(context.Context, actors.Config) error) error {
 	if err := checkWritable(s.Timeline); err != nil {
 		return fmt.Errorf("--timeline: %w", err)
 	}
@@ -61,7 +66,7 @@ func (s *session) schedule(ctx context.Context, name string, config actors.Confi
 	}
 	config.TracerProvider, config.MeterProvider = telemetry.TracerProvider(), telemetry.MeterProvider()
 	traced, span := config.TracerProvider.Tracer(tracing.Scope).Start(ctx, name)
-	if err = s.withScheduler(traced, config, body); err != nil {
+	if err = body(traced, config); err != nil {
 		span.SetStatus(codes.Error, "failed") // the message may hold a user's names and paths
 	}
 	span.End()

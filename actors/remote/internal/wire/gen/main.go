@@ -1,4 +1,4 @@
-// Command gen compiles wire.proto to Go, with no need for protoc.
+// Command gen compiles wire.proto to Go, with no need for protoc. Its argument is the folder to write in.
 package main
 
 import (
@@ -37,7 +37,7 @@ func main() {
 	}
 	code, err := gengo.GenerateFile(plugin, plugin.Files[0]).Content()
 	if err == nil {
-		err = os.WriteFile(filepath.Join("..", "wire.pb.go"), code, 0o644)
+		err = os.WriteFile(filepath.Join(os.Args[1], "wire.pb.go"), code, 0o644)
 	}
 	if err != nil {
 		log.Fatal(err)
