@@ -111,7 +111,7 @@ func (s *Stream) noteHead(t *task) {
 		t.seen = true
 		t.span.AtHead()
 		for _, f := range t.after {
-			if f.span != nil {
+			if f.span != nil || (f.stream != s && !f.done()) {
 				t.span.WaitsFor(f.span)
 			}
 		}

@@ -1,6 +1,7 @@
 package tracing
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"sync"
@@ -40,6 +41,7 @@ type Op struct {
 	meters *meters
 	work   *ops.Work
 	after  []*Op
+	unseen bool // it also waits for an op that nothing observes
 	kernel string
 	fused  int
 }
@@ -62,9 +64,11 @@ func (o *Op) AtHead() {
 }
 
 // WaitsFor links to an op that had not ended when this one was admitted, and
-// that it conflicts with. The other op may be running, or may have ended.
+// that it conflicts with. The other op may be running, or may have ended. It is nil if it is not observed.
 func (o *Op) WaitsFor(other *Op) {
-	if o.Traced() {
+	if other == nil {
+		o.unseen = true
+	} else if o.Traced() {
 		o.after = append(o.after, other)
 	}
 }
@@ -90,34 +94,36 @@ func (o *Op) End(measured time.Duration, err error) {
 	o.work, o.after = nil, nil
 }
 
-// endsAt returns when other ended, measured from o's start. It is 0 if that was earlier or is not known.
-func (o *Op) endsAt(other *Op) time.Duration {
+// endOf returns when other ended, measured from o's start, or the far future if it has not.
+func (o *Op) endOf(other *Op) time.Duration {
 	end := time.Duration(other.end.Load())
 	if end == 0 {
-		return 0
+		return math.MaxInt64
 	}
-	return max(other.start.Sub(o.start)+end, 0)
+	return other.start.Sub(o.start) + end
 }
 
-// split divides the op's life into its three times.
+// split divides the op's life into its three times. It waits from the head of
+// the queue until its last dependency ends. Whatever else comes before it runs,
+// such as a thread's waking or the device's own queue, counts as queued.
 func (o *Op) split(total, measured time.Duration) (queued, waiting, running time.Duration) {
-	switch {
-	case o.head == 0:
+	if o.head == 0 {
 		return total, 0, 0
-	case o.ready == 0:
-		return o.head, total - o.head, 0
 	}
-	waiting, running = o.ready-o.head, total-o.ready
-	if measured > 0 && measured < running {
-		// The rest passed on the device: waiting until the last dependency ended, and otherwise queued.
-		var held time.Duration
-		for _, other := range o.after {
-			if other.lane != o.lane {
-				held = max(held, o.endsAt(other)-o.ready)
-			}
+	ready := cmp.Or(o.ready, total)
+	if running = total - ready; measured > 0 {
+		running = min(running, measured)
+	}
+	met := o.head
+	if o.unseen {
+		met = ready
+	}
+	for _, other := range o.after {
+		if other.lane != o.lane {
+			met = max(met, o.endOf(other))
 		}
-		waiting, running = waiting+min(held, running-measured), measured
 	}
+	waiting = min(met, total-running) - o.head
 	return total - waiting - running, waiting, running
 }
 
@@ -149,15 +155,17 @@ func (o *Op) endSpan(bytes int, total, measured time.Duration, err error) {
 	}
 	if last := o.link(); last != nil {
 		attrs = append(attrs, KeyWaitedFor.String(clip(last.name, maxName)+" on "+last.lane.Name()))
+	} else if o.unseen {
+		attrs = append(attrs, KeyWaitedFor.String("an op without a span"))
 	}
 	o.span.SetAttributes(attrs...)
 	scratches.Put(room)
 
 	if waiting >= noticeable {
-		o.span.AddEvent("waiting for dependencies", trace.WithTimestamp(o.start.Add(queued)))
+		o.span.AddEvent(EventWaiting, trace.WithTimestamp(o.start.Add(o.head)))
 	}
 	if running > 0 && queued+waiting >= noticeable {
-		o.span.AddEvent("running", trace.WithTimestamp(o.start.Add(queued+waiting)))
+		o.span.AddEvent(EventRunning, trace.WithTimestamp(o.start.Add(queued+waiting)))
 	}
 	setOutcome(o.span, err)
 	o.span.End(trace.WithTimestamp(o.start.Add(total)))
@@ -169,7 +177,7 @@ func (o *Op) link() *Op {
 		return nil
 	}
 	for i, other := range o.after {
-		if o.endsAt(other) > o.endsAt(o.after[0]) {
+		if o.endOf(other) > o.endOf(o.after[0]) {
 			o.after[0], o.after[i] = other, o.after[0]
 		}
 	}

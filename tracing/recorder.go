@@ -79,7 +79,7 @@ func Untraced(ctx context.Context) context.Context {
 func (r *Recorder) StartRun(ctx context.Context, name string) (_ context.Context, end func(error)) {
 	if r.traces(ctx) {
 		// The context is kept even if the span is not sampled, so that the ops follow that decision.
-		if inner, span := r.start(ctx, name); span != nil {
+		if inner, span, _ := r.start(ctx, name); span != nil {
 			return inner, func(err error) {
 				defer contain()
 				setOutcome(span, err)
@@ -93,8 +93,7 @@ func (r *Recorder) StartRun(ctx context.Context, name string) (_ context.Context
 // StartOp starts observing an op, after Wants. It returns nil if nothing is recorded after all.
 func (r *Recorder) StartOp(ctx context.Context, name string) *Op {
 	if r.traces(ctx) {
-		start := time.Now()
-		if inner, span := r.start(ctx, name, trace.WithTimestamp(start)); span != nil && span.IsRecording() {
+		if inner, span, start := r.start(ctx, name); span != nil && span.IsRecording() {
 			return &Op{Ctx: inner, name: name, meters: r.meters, start: start, span: span}
 		}
 	}
@@ -105,9 +104,23 @@ func (r *Recorder) StartOp(ctx context.Context, name string) *Op {
 }
 
 // start returns a nil span if the provider panics.
-func (r *Recorder) start(ctx context.Context, name string, options ...trace.SpanStartOption) (context.Context, trace.Span) {
+func (r *Recorder) start(ctx context.Context, name string) (_ context.Context, span trace.Span, at time.Time) {
 	defer contain()
-	return r.tracer.Start(ctx, clip(name, maxName), options...)
+	at = now(trace.SpanFromContext(ctx))
+	ctx, span = r.tracer.Start(ctx, clip(name, maxName), trace.WithTimestamp(at))
+	return ctx, span, at
+}
+
+// now counts from the parent's start if the SDK tells it. The wall clock and the
+// monotonic one are not read together, so separate readings could show an op
+// ending before the one that it waited for.
+func now(parent trace.Span) time.Time {
+	if parent, ok := parent.(interface{ StartTime() time.Time }); ok {
+		if base := parent.StartTime(); base != base.Round(0) { // Round strips a monotonic reading
+			return base.Add(time.Since(base))
+		}
+	}
+	return time.Now()
 }
 
 // contain, when deferred, keeps a panic in the user's telemetry from the goroutine that serves a stream.

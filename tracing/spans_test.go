@@ -81,6 +81,18 @@ func TestSpanLinksToWhatItWaitedFor(t *testing.T) {
 	}
 }
 
+func TestAWaitForAnUnsampledOpShows(t *testing.T) {
+	r := newRig(t, actors.Config{})
+	a, gate := r.Alloc(tensor.U8, 8), make(chan struct{})
+	r.Stream(0).Do(tracing.Untraced(t.Context()), ops.Func{Writes: []tensor.Tensor{a}, Run: func(context.Context, []ops.Arg, []ops.Arg) error { <-gate; return nil }})
+	r.Stream(1).FillZero(t.Context(), a)
+	close(gate)
+	r.close()
+	if got := attributesOf(r.span("fill_zero")); got[tracing.KeyWaitedFor] != "an op without a span" || got[tracing.KeyWaiting] == 0.0 {
+		t.Errorf("attributes %v", got)
+	}
+}
+
 func TestValuesStayOutOfSpansAndLogs(t *testing.T) {
 	const secret = 0x7654321
 	var log bytes.Buffer

@@ -57,7 +57,7 @@ func TestTheThreeTimes(t *testing.T) {
 			other.End(0, nil)
 			time.Sleep(12 * ms)
 			o.End(4*ms, nil)
-		}, [3]float64{9000, 2000, 4000}, map[string]time.Duration{"waiting for dependencies": 9 * ms, "running": 11 * ms}},
+		}, [3]float64{9000, 2000, 4000}, map[string]time.Duration{"waiting for dependencies": ms, "running": 11 * ms}},
 		"the dependency's end is seen late": {func(o, other *tracing.Op) {
 			time.Sleep(ms)
 			o.AtHead()
@@ -67,9 +67,30 @@ func TestTheThreeTimes(t *testing.T) {
 			other.End(0, nil)
 			o.End(4*ms, nil)
 		}, [3]float64{1000, 2000, 4000}, map[string]time.Duration{"waiting for dependencies": ms, "running": 3 * ms}},
-		"dropped while it waits": {func(o, _ *tracing.Op) {
+		"a slow start is no wait": {func(o, other *tracing.Op) {
 			time.Sleep(ms)
 			o.AtHead()
+			o.WaitsFor(other)
+			time.Sleep(2 * ms)
+			other.End(0, nil)
+			time.Sleep(8 * ms)
+			o.Ready()
+			time.Sleep(4 * ms)
+			o.End(0, nil)
+		}, [3]float64{9000, 2000, 4000}, map[string]time.Duration{"waiting for dependencies": ms, "running": 11 * ms}},
+		"behind an op that has no span": {func(o, _ *tracing.Op) {
+			time.Sleep(ms)
+			o.AtHead()
+			o.WaitsFor(nil)
+			time.Sleep(2 * ms)
+			o.Ready()
+			time.Sleep(4 * ms)
+			o.End(0, nil)
+		}, [3]float64{1000, 2000, 4000}, map[string]time.Duration{"waiting for dependencies": ms, "running": 3 * ms}},
+		"dropped while it waits": {func(o, other *tracing.Op) {
+			time.Sleep(ms)
+			o.AtHead()
+			o.WaitsFor(other)
 			time.Sleep(2 * ms)
 			o.End(0, context.Canceled)
 		}, [3]float64{1000, 2000, 0}, map[string]time.Duration{"waiting for dependencies": ms}},

@@ -31,7 +31,7 @@ const (
 	// KeyWaitedFor names the linked op that ended last, and its stream.
 	KeyWaitedFor attribute.Key = "sluice.waited_for"
 
-	// KeyQueued is the microseconds spent behind earlier ops of the same stream, or blocked on its full queue.
+	// KeyQueued is the microseconds spent blocked on a full queue, behind earlier ops of the stream, or waiting for a core.
 	KeyQueued attribute.Key = "sluice.time.queued_us"
 	// KeyWaiting is the microseconds spent waiting for ops on other streams.
 	KeyWaiting attribute.Key = "sluice.time.waiting_us"
@@ -40,6 +40,12 @@ const (
 
 	// KeyErrorType is the kind of a failure, from a short fixed list.
 	KeyErrorType attribute.Key = "error.type"
+)
+
+// The events that mark where an op began to wait and to run, if its delay was 50 µs or more.
+const (
+	EventWaiting = "waiting for dependencies"
+	EventRunning = "running"
 )
 
 // The attributes that only metrics have.

@@ -29,7 +29,7 @@ const (
 const (
 	// maxBars is the most ops that get a bar each. More are drawn as each lane's load over time.
 	maxBars = 1000
-	// maxArrows is the most dependencies drawn. Those that were waited for longest are chosen.
+	// maxArrows is the most dependencies drawn. Of more, the longest wait in each of half as many periods is drawn.
 	maxArrows = 40
 )
 
@@ -57,7 +57,7 @@ func (t *Timeline) WriteSVG(w io.Writer) error {
 	c := t.chart()
 	d := &drawing{c, bufio.NewWriter(w), c.names[:min(len(c.names), len(palette))]}
 	bottom := plotTop + len(c.lanes)*laneHeight
-	height := bottom + 2*lineHeight + 18
+	height := bottom + 2*lineHeight + 10 // the legend may take two lines
 	d.printf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="Helvetica, Arial, sans-serif" font-size="12" fill="%s">`,
 		pageWidth, height, inkColour)
 	d.printf(`<defs><marker id="head" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0L8 4L0 8z"/></marker></defs>`)
@@ -126,8 +126,8 @@ func (d *drawing) frame(bottom int) {
 
 func (d *drawing) eachOp() {
 	for _, b := range d.bars {
-		if from, to := d.x(b.start-b.waiting), d.x(b.start); to-from >= 1 {
-			d.rect(from, barTop(b.row)+barHeight/3, to-from, barHeight/3, waitingColour)
+		if from, to := b.wait(); d.x(to)-d.x(from) >= 1 {
+			d.rect(d.x(from), barTop(b.row)+barHeight/3, d.x(to)-d.x(from), barHeight/3, waitingColour)
 		}
 	}
 	for _, b := range d.bars {
@@ -198,9 +198,12 @@ func (d *drawing) arrows() string {
 	if len(arrows) == 0 {
 		return "no op waited for another stream"
 	} else if len(arrows) > maxArrows {
-		caption = fmt.Sprintf("arrows: the %d longest waits of %d dependencies between streams", maxArrows, len(arrows))
-		slices.SortStableFunc(arrows, func(a, b arrow) int { return cmp.Compare(b.to.waiting, a.to.waiting) })
-		arrows = arrows[:maxArrows]
+		caption = fmt.Sprintf("arrows: the longest waits of %d dependencies between streams", len(arrows))
+		period := func(a arrow) time.Duration { return a.to.start * (maxArrows / 2) / d.length }
+		slices.SortStableFunc(arrows, func(a, b arrow) int {
+			return cmp.Or(cmp.Compare(period(a), period(b)), cmp.Compare(b.to.waiting, a.to.waiting))
+		})
+		arrows = slices.CompactFunc(arrows, func(a, b arrow) bool { return period(a) == period(b) })
 	}
 	for _, a := range arrows {
 		x1, y1, x2, y2 := d.x(a.from.stop), barTop(a.from.row), d.x(a.to.start), barTop(a.to.row)

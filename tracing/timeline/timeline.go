@@ -35,8 +35,10 @@ type op struct {
 	after                    []trace.SpanID
 	end                      time.Time
 	queued, waiting, running time.Duration
-	bytes                    int64
-	failed                   bool
+	// lead is how long before running it began to wait.
+	lead   time.Duration
+	bytes  int64
+	failed bool
 }
 
 // Timeline collects the spans of ops. It is safe for concurrent use, and may be drawn at any time, even after Shutdown.
@@ -94,6 +96,12 @@ func (t *Timeline) OnEnd(span sdktrace.ReadOnlySpan) {
 	if o.lane.Device == "" {
 		return
 	}
+	o.lead = o.waiting
+	for _, event := range span.Events() {
+		if event.Name == tracing.EventWaiting {
+			o.lead = max(o.lead, o.end.Sub(event.Time)-o.running)
+		}
+	}
 	for _, link := range span.Links() {
 		o.after = append(o.after, link.SpanContext.SpanID())
 	}
@@ -124,12 +132,15 @@ type lane struct {
 	busy time.Duration
 }
 
-// bar is an op in its lane. It waited until start, and ran until stop.
+// bar is an op in its lane. It ran from start to stop.
 type bar struct {
 	*op
 	row         int
 	start, stop time.Duration
 }
+
+// wait returns when b began and ceased to wait.
+func (b bar) wait() (from, to time.Duration) { return b.start - b.lead, b.start - b.lead + b.waiting }
 
 func (t *Timeline) chart() *chart {
 	t.mu.Lock()
@@ -142,7 +153,7 @@ func (t *Timeline) chart() *chart {
 	rows, spent := map[tracing.Lane]int{}, map[string]time.Duration{}
 	for i := range kept {
 		o := &kept[i]
-		if begin := o.end.Add(-o.running - o.waiting); i == 0 || begin.Before(origin) {
+		if begin := o.end.Add(-o.running - o.lead); i == 0 || begin.Before(origin) {
 			origin = begin
 		}
 		if _, known := rows[o.lane]; !known {
@@ -200,9 +211,10 @@ func (c *chart) cells(n int) (rows [][]cell, width time.Duration) {
 		rows[i] = make([]cell, n)
 	}
 	for _, b := range c.bars {
-		for i := (b.start - b.waiting) / width; i*width < b.stop; i++ {
+		from, to := b.wait()
+		for i := from / width; i*width < b.stop; i++ {
 			at, low, high := &rows[b.row][i], i*width, (i+1)*width
-			at.waiting += max(min(b.start, high)-max(b.start-b.waiting, low), 0)
+			at.waiting += max(min(to, high)-max(from, low), 0)
 			if b.start >= high {
 				continue
 			}

@@ -137,7 +137,7 @@ func TestManyOpsGiveABoundedPicture(t *testing.T) {
 	if !p.says(summary) || !strings.HasPrefix(p.text, summary) || strings.Count(p.text, "!") != 2 {
 		t.Error(p.text)
 	}
-	if p.svgBytes > 400<<10 || p.arrows() != 40 || !p.says("of 19999 dependencies") {
+	if p.svgBytes > 400<<10 || p.arrows() != 20 || !p.says("of 19999 dependencies") {
 		t.Errorf("%d bytes and %d arrows", p.svgBytes, p.arrows())
 	}
 }

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 lib = ctypes.CDLL(sys.argv[1])
 for library, symbol, result, parameters in [
@@ -106,8 +107,8 @@ def with_torch(legacy: bool) -> int:
         a = torch.arange(24).reshape(2, 3, 4).to(getattr(torch, name))
         wide = a[:, :1].expand(2, 5, 4)
         for view in a, a.permute(2, 0, 1), a[1:, :, 1::2], a[1, 2, 3], a[:, :0], wide:
-            same = torch.from_dlpack(take(view, legacy))
-            dense = torch.from_dlpack(take(view, legacy).dense())
+            same = from_dlpack(take(view, legacy))
+            dense = from_dlpack(take(view, legacy).dense())
             for got in same, dense:
                 assert got.dtype == view.dtype, (got.dtype, view.dtype)
                 assert torch.equal(got.double(), view.double()), (got, view)
@@ -133,7 +134,7 @@ def lifetimes() -> None:
     weakref.finalize(source, collected.set)
     held = take(source)
     del source
-    kept = [torch.from_dlpack(held.dense())]
+    kept = [from_dlpack(held.dense())]
     assert not collected.is_set()
     del held
     assert collected.wait(60), "NumPy's deleter was not called"
