@@ -10,7 +10,6 @@ import argparse
 import itertools
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -193,13 +192,12 @@ def time_all(demo: Path, folder: Path, work: Path, only: list[str], rounds: int)
     }
     results: dict[str, list[tuple[float, float]]] = {}
     for _, name in itertools.product(range(rounds), only or commands):
-        if name == "reshard":
-            shutil.rmtree(ranks, ignore_errors=True)
+        # Each command follows the same deletion, since a virtual machine reuses pages faster than it gets new ones.
+        run("rm", "-rf", ranks if name == "reshard" else out)
         seconds, resident, printed = measure(commands[name])
         results.setdefault(name, []).append((seconds, resident))
         if name == "torch":
             results.setdefault("torch, less imports", []).append((float(printed), resident))
-        run("rm", "-rf", out)
     for name, runs in results.items():
         times = [seconds for seconds, _ in runs]
         print(f"{name:20} median {statistics.median(times):6.2f} s ({min(times):.2f} to {max(times):.2f}), peak {max(r for _, r in runs):6.0f} MiB")
