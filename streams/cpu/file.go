@@ -14,18 +14,24 @@ import (
 
 // Files are read and written by position, and never mapped: a file that has
 // shrunk or a disk that is full is then an ordinary error, and a move of any
-// size keeps no more than two stages resident.
+// size keeps no more than a tile and two stages resident.
 const (
 	// stageSize keeps a piece in the cache between the system call and the kernel that rearranges it.
 	stageSize = 512 << 10
+	// tileSize gives a transposition between files runs of about a page on both sides.
+	tileSize = 4 << 20
 	// directRun is the shortest row that is worth a system call of its own, to save a pass through a stage.
 	directRun = 32 << 10
 )
 
-var stages = sync.Pool{New: func() any {
-	b := make([]byte, stageSize+63)
-	return streams.HostMemory(b[-uintptr(unsafe.Pointer(&b[0]))&63:][:stageSize]) // the address only aligns the slice
-}}
+var stages, tiles = stagingPool(stageSize), stagingPool(tileSize)
+
+func stagingPool(size int) *sync.Pool {
+	return &sync.Pool{New: func() any {
+		b := make([]byte, size+63)
+		return streams.HostMemory(b[-uintptr(unsafe.Pointer(&b[0]))&63:][:size]) // the address only aligns the slice
+	}}
+}
 
 // allocDisk makes size bytes of Disk memory.
 func (d *Device) allocDisk(size int) (*streams.Memory, error) {
@@ -56,13 +62,26 @@ func moveFile(m *streams.Move) error {
 		return fromMemory(m.Transfer, m.To, m.From)
 	case m.To.File == nil:
 		m.Kernel = "file_read"
-		if isDirect(m.Transfer) {
-			return runsOf(m.Transfer).read(m.To, m.From)
-		}
-		return fromFile(m.Transfer, m.To, m.From, ops.SrcSide)
+		return fromFile(m.Transfer, m.To, m.From)
+	case keepsOrder(m.Transfer):
+		m.Kernel = "file_copy"
+		return fromFile(m.Transfer, m.To, m.From)
 	}
-	m.Kernel = "file_copy"
-	return fromFile(m.Transfer, m.To, m.From, ops.SrcSide, ops.DstSide)
+	m.Kernel = "file_transpose"
+	return gatherAndWrite(m.Transfer, m.To, m.From, tiles, ops.SrcSide, ops.DstSide)
+}
+
+// keepsOrder reports whether t's source nests its axes as its destination does.
+func keepsOrder(t *ops.Transfer) bool {
+	inner := 0
+	for _, a := range t.Axes[:t.Rank] {
+		if stride := max(a.Src, -a.Src); stride >= inner {
+			inner = stride
+		} else if stride != 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // isDirect reports whether t's runs can go between a file and memory as they are.
@@ -70,14 +89,17 @@ func isDirect(t *ops.Transfer) bool {
 	return t.Mode == ops.Bits && (t.Class == ops.Contiguous || (t.Class == ops.Rows && t.Axes[0].N*t.DstWidth >= directRun))
 }
 
-// fromFile reads t's source a stage at a time, in pieces that have long runs on the given sides.
-func fromFile(t *ops.Transfer, to, from *streams.Memory, sides ...ops.Side) error {
+// fromFile reads t's source straight to its destination, or a stage at a time.
+func fromFile(t *ops.Transfer, to, from *streams.Memory) error {
+	if to.File == nil && isDirect(t) {
+		return runsOf(t).read(to, from)
+	}
 	in, out, size := window(t)
 	if size > stageSize {
 		// Gaps and broadcasts make a window larger or smaller than its elements, so a piece may need cutting again.
 		limit := t.Len() * t.BlockCount() * max(t.DstWidth, t.SrcWidth) / ((size + stageSize - 1) / stageSize)
-		for piece := range t.Pieces(limit, sides...) {
-			if err := fromFile(piece, to, from, sides...); err != nil {
+		for piece := range t.Pieces(limit, ops.SrcSide) {
+			if err := fromFile(piece, to, from); err != nil {
 				return err
 			}
 		}
@@ -99,11 +121,20 @@ func fromMemory(t *ops.Transfer, to, from *streams.Memory) error {
 	if isDirect(t) {
 		return runsOf(t).write(to, from)
 	}
-	stage := stages.Get().(*streams.Memory)
-	defer stages.Put(stage)
-	for piece := range t.Pieces(stageSize, ops.DstSide) {
+	return gatherAndWrite(t, to, from, stages, ops.DstSide)
+}
+
+// gatherAndWrite packs each piece of t in the order of its destination, a file, and writes it.
+func gatherAndWrite(t *ops.Transfer, to, from *streams.Memory, staging *sync.Pool, longRuns ...ops.Side) error {
+	gather := fromMemory
+	if from.File != nil {
+		gather = fromFile
+	}
+	stage := staging.Get().(*streams.Memory)
+	defer staging.Put(stage)
+	for piece := range t.Pieces(stage.Size, longRuns...) {
 		in, out, _ := piece.Through(ops.DstSide, 0)
-		if err := fromMemory(&in, stage, from); err != nil {
+		if err := gather(&in, stage, from); err != nil {
 			return err
 		}
 		if err := runsOf(&out).write(to, stage); err != nil {
