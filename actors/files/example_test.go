@@ -37,7 +37,7 @@ func Example() {
 	}
 	defer in.Close()
 	loaded, _ := in.Load(ctx, sched, tensor.Place{})
-	defer loaded.Free() //nolint:errcheck // they are live
+	defer loaded.Free()
 
 	fmt.Println(in.Metadata, loaded.Get("w"))
 	fmt.Println(actors.Read[float32](ctx, sched, loaded.Get("w")).Await(ctx))

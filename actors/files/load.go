@@ -22,7 +22,7 @@ func (e Entry) Tensor(ctx context.Context, s *actors.Scheduler) tensor.Tensor {
 	if stored.Err() != nil {
 		return stored
 	}
-	defer stored.Free() //nolint:errcheck // it has just been made
+	defer stored.Free()
 	swapped := s.AllocLike(onDisk, stored)
 	if swapped.Err() != nil {
 		return swapped

@@ -163,7 +163,7 @@ func (in *Input) readHeader(s *source) ([]Entry, error) {
 		return []Entry{{e, s, array}}, nil
 	}
 	h, err := safetensors.Read(s.file, s.info.Size())
-	if errors.Is(err, safetensors.ErrFormat) {
+	if errors.Is(err, safetensors.ErrFormat) || strings.HasPrefix(string(start), "GGUF") { // which can pass for a huge header
 		return nil, fmt.Errorf("%w: %s", ErrFormat, identify(string(start)))
 	}
 	if err != nil {
@@ -184,6 +184,7 @@ func (in *Input) readHeader(s *source) ([]Entry, error) {
 // identify says what a file is that is neither safetensors nor .npy. Some of
 // these signatures are also valid header lengths, so they cannot be tested first.
 func identify(start string) string {
+	isPickle := strings.HasPrefix(start, "\x80") && strings.HasSuffix(start, ".") // a whole one, however short
 	for _, kind := range [][2]string{
 		{"version https://git-lfs", "it is a Git LFS pointer, not the data; fetch that with `git lfs pull`"},
 		{"GGUF", "it is a GGUF file; sluice reads safetensors and .npy"},
@@ -195,7 +196,7 @@ func identify(start string) string {
 		{"{", "it looks like JSON; the name of an index must end in .json"},
 		{"\x00\x00\x00\x00\x00\x00\x00\x00", "it starts with zeros, as an unfinished download or write does"},
 	} {
-		if strings.HasPrefix(strings.TrimLeft(start, " \r\n"), kind[0]) && len(start) > safetensors.LengthSize {
+		if strings.HasPrefix(strings.TrimLeft(start, " \r\n"), kind[0]) && (len(start) > safetensors.LengthSize || isPickle) {
 			return kind[1]
 		}
 	}

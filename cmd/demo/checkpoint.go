@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"time"
 
@@ -75,10 +76,16 @@ func printSummary(s *session, path string, summary checkpoint.Summary) error {
 	return err
 }
 
-// spare refuses a timeline that would replace an input.
-func (s *session) spare(isInput func(path string) bool) error {
+// spare refuses a timeline that would replace an input or one of the outputs.
+func (s *session) spare(isInput func(path string) bool, outputs ...string) error {
 	if isInput(s.Timeline) {
 		return fmt.Errorf("--timeline %s is an input, and inputs are never modified", s.Timeline)
+	}
+	for _, path := range outputs {
+		if s.Timeline != "" && (sameFile(path, s.Timeline) ||
+			filepath.Base(path) == filepath.Base(s.Timeline) && sameFile(filepath.Dir(path), filepath.Dir(s.Timeline))) {
+			return fmt.Errorf("--out and --timeline are both %s", path)
+		}
 	}
 	return nil
 }

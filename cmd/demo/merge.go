@@ -22,7 +22,7 @@ func (c *mergeCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	defer ranks.Close()
-	if err := s.spare(ranks.Uses); err != nil {
+	if err := s.spare(ranks.Uses, c.Out); err != nil {
 		return err
 	}
 	summary, err := c.Job.run(ctx, s, "merge", func(ctx context.Context, sched *actors.Scheduler, o checkpoint.Options) (checkpoint.Summary, error) {

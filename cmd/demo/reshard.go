@@ -59,7 +59,11 @@ func (c *reshardCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	defer in.Close()
-	if err := s.spare(in.Uses); err != nil {
+	outputs := []string{c.Out}
+	for rank := range min(c.Ways, checkpoint.MaxWays) {
+		outputs = append(outputs, checkpoint.RankPath(c.Out, rank))
+	}
+	if err := s.spare(in.Uses, outputs...); err != nil {
 		return err
 	}
 	summary, err := c.Job.run(ctx, s, "reshard", func(ctx context.Context, sched *actors.Scheduler, o checkpoint.Options) (checkpoint.Summary, error) {

@@ -52,7 +52,7 @@ func (c *showCommand) Run(ctx context.Context, s *session) error {
 	}
 	return s.schedule(ctx, "show", actors.Config{}, func(ctx context.Context, sched *actors.Scheduler) error {
 		tensors := in.Tensors(ctx, sched)
-		defer tensors.Free() //nolint:errcheck // they are live
+		defer tensors.Free()
 		view := plan.View(tensors, *c.View)
 		if err := view.Err(); err != nil {
 			return fmt.Errorf("view %.200q of %s: %w", *c.View, c.File, err)

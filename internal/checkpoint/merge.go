@@ -194,7 +194,7 @@ func (p *pump) gather(ctx context.Context, r *Ranks, i int) error {
 		} else {
 			t = stored.Tensor(ctx, p.sched)
 		}
-		defer t.Free() //nolint:errcheck // if there is nothing to free, move reports why
+		defer t.Free()
 		from.tensors = append(from.tensors, t)
 	}
 	return p.move(ctx, e.Name, pieces{[]tensor.Tensor{to}, whole}, from)

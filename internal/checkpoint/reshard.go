@@ -88,7 +88,7 @@ func (p *pump) scatter(ctx context.Context, i int, e files.Entry, shard safetens
 			to.tensors = append(to.tensors, asRows(out.Bytes(i), shard, axis))
 		}
 	}
-	defer from.Free() //nolint:errcheck // if there is nothing to free, move reports why
+	defer from.Free()
 	return p.move(ctx, e.Name, to, pieces{[]tensor.Tensor{from}, whole})
 }
 

@@ -21,6 +21,9 @@ type File struct {
 	flushing          atomic.Bool
 }
 
+// nameless is a variable so that tests reach the other kind of file too.
+var nameless = openNameless
+
 // Create starts a file of size zero bytes that is to become path. If path is a
 // link, the file that it points to is replaced. An earlier file passes on its permissions.
 func Create(path string, size int64) (*File, error) {
@@ -50,7 +53,7 @@ func (f *File) create(path string, size int64) error {
 			return err
 		}
 	}
-	if f.File = openNameless(f.folder(), path); f.File == nil {
+	if f.File = nameless(f.folder(), path); f.File == nil {
 		name := f.sibling("partial")
 		if f.File, err = os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666); err != nil {
 			return err
