@@ -23,7 +23,7 @@ func Example() {
 
 	_, done := sched.Materialize(ctx, sched.Alloc(tensor.BF16, 2, 3).Permute(1, 0))
 	if err := done.Wait(ctx); err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
 	}
 	for _, a := range spans.Ended()[0].Attributes() {
 		if strings.HasPrefix(string(a.Key), "sluice.src.") {

@@ -31,7 +31,7 @@ func newParcel(release func()) (p *parcel, deleter unsafe.Pointer) {
 	clear(unsafe.Slice((*byte)(memory), unsafe.Sizeof(parcel{})))
 	p = (*parcel)(memory)
 	p.release = cgo.NewHandle(release)
-	return p, unsafe.Pointer(C.sluiceDLPackDelete)
+	return p, C.sluiceDLPackDelete
 }
 
 // sluiceDLPackDelete may be called on any thread. The runtime adopts one that it does not know.

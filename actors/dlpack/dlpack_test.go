@@ -66,7 +66,7 @@ func TestEveryDTypeAndViewCrossesBetweenSchedulers(t *testing.T) {
 		for i, view := range []tensor.Tensor{
 			base, base.Permute(2, 0, 1), base.Flip(1).SliceStep(2, 1, 4, 2), base.Index(1, 2, 3), base.Index(1).Broadcast(5, 3, 4), base.Slice(1, 3, 3),
 		} {
-			m, err := Export(t.Context(), from, view, Options{Legacy: i%2 == 1})
+			m, err := Export(t.Context(), from, view, Options{Legacy: i%2 == 1, NegativeStrides: true})
 			must(t, err)
 			got := Import(to, m)
 			if got.DType() != dtype || !slices.Equal(got.Shape(), view.Shape()) || !slices.Equal(read(t, to, got), read(t, from, view)) {
@@ -176,6 +176,22 @@ func TestReadOnlyMemoryIsNeverWritten(t *testing.T) {
 	again.Delete()
 	if err := s.FillZero(t.Context(), x.Index(1)).Wait(t.Context()); !errors.Is(err, actors.ErrReadOnly) || !slices.Equal(data, counting(6)) {
 		t.Errorf("a write gave %v, and left %v", err, data)
+	}
+}
+
+func TestNoNegativeStrideLeavesByDefault(t *testing.T) {
+	s := start(t)
+	x := s.Alloc(tensor.U8, 4, 3).Flip(0)
+	if _, err := Export(t.Context(), s, x, Options{}); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("got %v", err)
+	}
+	for _, view := range []tensor.Tensor{x.Slice(0, 1, 2), x.Slice(1, 0, 0)} {
+		m, err := Export(t.Context(), s, view, Options{})
+		must(t, err)
+		if strides := (*parcel)(m.Pointer).strides; slices.Min(strides[:]) < 0 {
+			t.Errorf("%v leaves with strides %v", view, strides)
+		}
+		m.Delete()
 	}
 }
 

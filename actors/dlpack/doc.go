@@ -8,6 +8,6 @@
 //     becomes the owner even when it fails.
 //   - Exported memory holds the result of all earlier ops, and stays valid until
 //     the deleter is called, from any thread, even after Free or Close.
-//   - Memory that is flagged read-only is never written, and keeps the flag when exported again.
+//   - Memory that is flagged read-only is written by no op, and keeps the flag when exported again.
 //   - The scheduler does not order ops against what the other library does.
 package dlpack

@@ -23,7 +23,8 @@ func Example() {
 	defer matrix.Free()
 	managed, err := dlpack.Export(ctx, sched, matrix.Permute(1, 0), dlpack.Options{ReadOnly: true})
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 
 	// Another library would take managed.Pointer here, and hand over pointers of its own.

@@ -17,14 +17,21 @@ import (
 type Options struct {
 	// Legacy gives a DLManagedTensor, for a consumer from before DLPack 1.0. It cannot be read-only.
 	Legacy bool
-	// ReadOnly tells the consumer not to write.
+	// ReadOnly tells the consumer not to write. NumPy obeys, and PyTorch does not.
 	ReadOnly bool
+	// NegativeStrides allows a flipped view, which NumPy takes. PyTorch aborts the process on one.
+	NegativeStrides bool
 }
 
 // Export waits for the earlier ops on t, and lends its memory. The result goes
 // to a consumer, or else to [Managed.Delete]. The caller still frees t, and may do so at once.
 // A quantized tensor gives its elements without their scales.
 func Export(ctx context.Context, s *actors.Scheduler, t tensor.Tensor, options Options) (Managed, error) {
+	for axis, stride := range t.Strides() {
+		if stride < 0 && t.Dim(axis) > 1 && t.Len() > 0 && !options.NegativeStrides {
+			return Managed{}, fmt.Errorf("dlpack: export: %w: axis %d of %v is reversed, which PyTorch cannot take; materialize it, or set NegativeStrides", errors.ErrUnsupported, axis, t)
+		}
+	}
 	future := s.Export(ctx, t)
 	lease, err := future.Await(ctx)
 	if err != nil {
@@ -66,6 +73,9 @@ func (p *parcel) describe(lease *actors.Export) description {
 	t, layout := lease.Tensor, lease.Tensor.Layout()
 	for axis := range layout.Rank {
 		p.shape[axis], p.strides[axis] = int64(layout.Shape[axis]), int64(layout.Strides[axis])
+		if layout.Shape[axis] == 1 || t.Len() == 0 { // the stride is never used, but its sign is checked
+			p.strides[axis] = max(p.strides[axis], -p.strides[axis])
+		}
 	}
 	d := description{deviceType: deviceCPU, rank: int32(layout.Rank), dtype: dataTypeOf(t.DType()), shape: &p.shape[0], strides: &p.strides[0]}
 	if lease.Device.Backend == "cuda" {

@@ -5,7 +5,7 @@
 //
 //   - Nothing is exported or dialled unless an endpoint is set.
 //   - Ending a span never waits for the collector. A span that does not reach it is counted.
-//   - [Telemetry.Shutdown] returns within ten seconds, whatever the collector does.
+//   - [Telemetry.Shutdown] waits for the collector for ten seconds at most, whatever it does.
 //   - No global is changed, and no failure to export is printed.
 package export
 

@@ -59,7 +59,7 @@ func sluice_import(pointer unsafe.Pointer, legacy C.int) C.uintptr_t {
 
 //export sluice_export
 func sluice_export(h C.uintptr_t, legacy, readOnly C.int) unsafe.Pointer {
-	m, err := dlpack.Export(ctx, sched, tensorOf(h), dlpack.Options{Legacy: legacy != 0, ReadOnly: readOnly != 0})
+	m, err := dlpack.Export(ctx, sched, tensorOf(h), dlpack.Options{Legacy: legacy != 0, ReadOnly: readOnly != 0, NegativeStrides: true})
 	succeeded(err)
 	return m.Pointer
 }
