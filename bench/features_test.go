@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"testing"
@@ -44,12 +45,12 @@ func (s stage) device(dtype tensor.DType, shape ...int) tensor.Tensor {
 	return s.filled(tensor.Device, dtype, shape...)
 }
 
-// time benchmarks a call that reads plus writes so many bytes, after one call to warm up.
+// time benchmarks a call that reads plus writes so many bytes, after warming up the pools.
 func (s stage) time(name string, bytes int, call func() error) {
 	s.b.Run(name, func(b *testing.B) {
 		b.SetBytes(int64(bytes))
 		b.ReportAllocs()
-		err := call()
+		err := cmp.Or(call(), call())
 		for b.Loop() {
 			if err != nil {
 				b.Fatal(err)

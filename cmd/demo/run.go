@@ -89,7 +89,7 @@ func (c *runCommand) checkOutputs(timeline string, inputs []*files.Input) error 
 			return fmt.Errorf("%s %s is an input, and inputs are never modified", output.flag, output.path)
 		}
 	}
-	if c.Out != "" && filepath.Base(c.Out) == filepath.Base(timeline) && sameFile(filepath.Dir(c.Out), filepath.Dir(timeline)) {
+	if c.Out != "" && timeline != "" && filepath.Base(c.Out) == filepath.Base(timeline) && sameFile(filepath.Dir(c.Out), filepath.Dir(timeline)) {
 		return fmt.Errorf("--out and --timeline are both %s", c.Out)
 	}
 	if err := checkWritable(c.Out); err != nil {

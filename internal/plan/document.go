@@ -87,7 +87,9 @@ func syntaxError(err error) error {
 	case strings.Contains(message, "expected ',' or"):
 		message += "; close each bracket, and " + quoteViews
 	case strings.Contains(message, "cannot start any token"):
-		message += "; indent with spaces, not tabs"
+		message += "; look for a tab in the indentation, a ``` fence, or an unquoted @ or %"
+	case strings.Contains(message, "mapping values are not allowed"):
+		message += "; check the indentation, start comments with #, and " + quoteViews
 	}
 	return fmt.Errorf("not valid YAML or JSON: %s", message)
 }
