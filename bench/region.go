@@ -47,9 +47,15 @@ func newRegion(sched *actors.Scheduler, w *workload) (*region, error) {
 	return r, nil
 }
 
+// onOneStream returns a region that runs the same steps on the same tensors, all on one stream.
+func (r *region) onOneStream(sched *actors.Scheduler) *region {
+	one := &region{w: r.w, tensors: r.tensors, made: r.made}
+	one.bind(sched, true)
+	return one
+}
+
 // bind makes the calls that submit the steps, to the streams that they name or all to one.
 func (r *region) bind(sched *actors.Scheduler, oneStream bool) {
-	r.submit = nil
 	for _, s := range r.w.steps {
 		var on target = sched
 		if oneStream {
@@ -123,22 +129,31 @@ func (r *region) free() {
 	}
 }
 
-// minSamples is the fewest timed runs behind a median.
-const minSamples = 5
+// A figure comes from so many turns, each with at least so many timed runs.
+const turns, minRuns = 3, 2
 
-// median runs the region once to warm up, and then for about the budget. It returns the nanoseconds of one round.
-func (r *region) median(ctx context.Context, budget time.Duration) (float64, error) {
-	if _, err := r.run(ctx, false); err != nil {
-		return 0, err
-	}
-	var samples []time.Duration
-	for start := time.Now(); len(samples) < minSamples || time.Since(start) < budget; {
-		elapsed, err := r.run(ctx, false)
-		if err != nil {
-			return 0, err
+// medians gives each region about the budget, and returns the nanoseconds of one
+// round of each. They take turns, so that a busy spell on the machine slows all
+// alike. Each turn starts with a run that warms up.
+func medians(ctx context.Context, budget time.Duration, regions ...*region) ([]float64, error) {
+	samples := make([][]time.Duration, len(regions))
+	for range turns {
+		for i, r := range regions {
+			for runs, start := 0, time.Now(); runs <= minRuns || time.Since(start) < budget/turns; runs++ {
+				elapsed, err := r.run(ctx, false)
+				if err != nil {
+					return nil, err
+				}
+				if runs > 0 {
+					samples[i] = append(samples[i], elapsed)
+				}
+			}
 		}
-		samples = append(samples, elapsed)
 	}
-	slices.Sort(samples)
-	return float64(samples[len(samples)/2]) / float64(r.w.repeat), nil
+	times := make([]float64, len(regions))
+	for i, r := range regions {
+		slices.Sort(samples[i])
+		times[i] = float64(samples[i][len(samples[i])/2]) / float64(r.w.repeat)
+	}
+	return times, nil
 }

@@ -67,23 +67,23 @@ func (r *rig) measure(ctx context.Context, w *workload) (res result, err error) 
 		_, blocks := s.op.(ops.CopyBlocks)
 		res.pinnedBlocks = res.pinnedBlocks || (blocks && to != from && max(to, from) == tensor.Pinned)
 	}
-	err = r.with(ctx, w, func(reg *region) (err error) {
-		if res.NS, err = reg.median(ctx, r.budget); err != nil {
-			return err
-		}
-		if err = r.check(ctx, reg); err == nil && w.streams() > 1 {
-			reg.bind(r.sched, true)
-			res.OneStream, err = reg.median(ctx, r.budget)
-		}
-		return err
+	err = r.with(ctx, w, func(reg *region) error {
+		return r.with(ctx, w.plain(sector), func(plain *region) error {
+			regions := []*region{reg, plain}
+			if w.streams() > 1 {
+				regions = append(regions, reg.onOneStream(r.sched))
+			}
+			times, err := medians(ctx, r.budget, regions...)
+			if err != nil {
+				return err
+			}
+			if res.NS, res.Plain = times[0], times[1]; len(times) > 2 {
+				res.OneStream = times[2]
+			}
+			return r.check(ctx, reg)
+		})
 	})
-	if err != nil {
-		return res, err
-	}
-	return res, r.with(ctx, w.plain(sector), func(reg *region) (err error) {
-		res.Plain, err = reg.median(ctx, r.budget)
-		return err
-	})
+	return res, err
 }
 
 // with gives use a region whose tensors hold random values.
