@@ -32,7 +32,7 @@ func (r *report) chart() string {
 		}
 	}
 	x := func(power float64) float64 { return left + (power-low)/(high-low)*plotWidth }
-	width := left + plotWidth + 100
+	width := left + plotWidth + 120
 
 	var body strings.Builder
 	text := func(x, y float64, attributes, content string) {
@@ -70,6 +70,7 @@ func (r *report) chart() string {
 		}
 	}
 	if r.peers != "" {
+		text(width-margin, top-32, `text-anchor="end" fill="#555"`, "Over the better peer")
 		text(width-margin, top-16, `text-anchor="end" font-weight="bold"`, "Speed-up")
 	}
 	var grid strings.Builder

@@ -151,7 +151,7 @@ func BenchmarkHostAccess(b *testing.B) {
 		s.time("Read/"+name, 2*view.Bytes(), func() error { return actors.Read[float32](background, s.Scheduler, view).Wait(background) })
 		s.time("Contiguous/"+name, 0, func() error {
 			dense, done := s.Contiguous(background, view)
-			defer dense.Free() //nolint:errcheck // the future has any error
+			defer dense.Free()
 			return done.Wait(background)
 		})
 	}

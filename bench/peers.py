@@ -66,7 +66,7 @@ class Memory:
                 else torch.randint(0, 128, (1 << 17,))
             )
             stretch = values.to(kind).view(torch.uint8).to(buffer.device)
-            for part in buffer.split(len(stretch)):
+            for part in torch.split(buffer, len(stretch)):
                 part.copy_(stretch[: len(part)])
 
     @classmethod
@@ -180,13 +180,13 @@ class PyTorch:
             min(s, 0) * (n - 1)
             for n, s in zip(view["shape"], view["strides"], strict=True)
         )
-        data = self.memory.buffers[view["buffer"]].view(
+        data: torch.Tensor = self.memory.buffers[view["buffer"]].view(
             getattr(torch, self.memory.dtype(view, move))
         )
         return data.as_strided(view["shape"], [abs(s) for s in view["strides"]], offset)
 
     def flips(self, move: Json) -> list[int]:
-        dst, src = move["dst"], move.get("src", move["dst"])
+        dst, src = move["dst"], move["src" if "src" in move else "dst"]
         return [
             i
             for i, n in enumerate(dst["shape"])

@@ -140,7 +140,7 @@ func (r *rig) check(ctx context.Context, reg *region) error {
 // exchange copies between host memory and the bytes of t's storage from an offset on.
 func (r *rig) exchange(ctx context.Context, t tensor.Tensor, offset int, data []byte, upload bool) error {
 	host := actors.Wrap(r.sched, data)
-	defer host.Free() //nolint:errcheck // a failure to wrap is the copy's error
+	defer host.Free()
 	dst, src := host, tensor.Strided(t.Storage(), tensor.U8, []int{len(data)}, []int{1}, offset)
 	if upload {
 		dst, src = src, dst

@@ -46,7 +46,7 @@ func (*pipelineCommand) Run(ctx context.Context, s *session) error {
 	s.timeline = timeline.New(0)
 	err := s.schedule(ctx, "demo", actors.Config{}, func(ctx context.Context, sched *actors.Scheduler) error {
 		p := &pipeline{sched: sched}
-		defer p.tensors.Free() //nolint:errcheck // closing the scheduler releases them anyway
+		defer p.tensors.Free()
 		if err := p.prepare(untraced(ctx)); err != nil {
 			return err
 		}

@@ -51,7 +51,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 	}
 	return s.schedule(ctx, "run", config, func(ctx context.Context, sched *actors.Scheduler) error {
 		var tensors tensor.Container
-		defer tensors.Free() //nolint:errcheck // closing the scheduler releases them anyway
+		defer tensors.Free()
 		if err := gather(ctx, sched, inputs, &tensors); err != nil {
 			return err
 		}
@@ -60,7 +60,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		if err != nil {
 			return err
 		}
-		defer saved.Free() //nolint:errcheck // as above
+		defer saved.Free()
 		if _, err := samples.WriteTo(s.stdout); err != nil || c.Out == "" {
 			return err
 		}

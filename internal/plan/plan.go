@@ -60,7 +60,7 @@ func Parse(file string, text []byte) (*Plan, error) {
 }
 
 func readPlan(f *fields) *Plan {
-	p := &Plan{savePlace: f.place.within("save")}
+	p := &Plan{savePlace: f.within("save")}
 	p.Tensors = optional(f, "tensors", named(f, "tensor", readDeclaration), nil)
 	count := 0
 	p.Steps = optional(f, "steps", listOf(func(n *yaml.Node) (*Step, error) {

@@ -15,7 +15,8 @@ import safetensors
 
 
 def read(path: Path) -> dict[str, Any]:
-    return dict(safetensors.deserialize(path.read_bytes()))
+    deserialize: Any = safetensors.deserialize  # it has no annotations
+    return dict(deserialize(path.read_bytes()))
 
 
 def transposed(entry: dict[str, Any]) -> dict[str, Any]:
