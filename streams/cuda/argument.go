@@ -44,6 +44,14 @@ type tensorParam struct {
 // encode fills a parameter. bound is the argument's tensor, if it has one.
 func (a *Arg) encode(param []byte, bound ops.Arg) error {
 	t := bound.Tensor
+	if t.Ownership() == tensor.External && t.Len() > 0 {
+		before := uintptr(t.Offset() * t.DType().Size())
+		start, err := vouch(bound.Address-before, t.Storage().Size)
+		if err != nil {
+			return err
+		}
+		bound.Address = uintptr(start) + before
+	}
 	switch {
 	case !a.reads && !a.writes:
 		if a.value == nil || binary.Size(a.value) != len(param) {

@@ -226,7 +226,7 @@ func (d *Device) Close() error {
 		}
 		return err
 	})
-	return errors.Join(d.unlessLost(d.fail("close", err)), d.fail("close", d.gpu.ReleasePrimaryCtx()))
+	return d.unlessLost(d.fail("close", errors.Join(err, d.gpu.ReleasePrimaryCtx())))
 }
 
 // unlessLost drops the error of a release, if the reason is that the context is dead.

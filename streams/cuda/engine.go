@@ -25,15 +25,16 @@ func (s *stream) runOnEngine(r *route) (method string, err error) {
 		return "", nil
 	}
 	run, rows := r.Axes[0].N*r.DstWidth, r.Axes[1]
-	single := r.Blocks == nil && (r.alone || r.bytes() >= engineBytes)
+	// Within the card, the batch moves whole vectors as fast as the driver would, and saves a launch.
+	batches := r.distance == local && r.DstWidth == ops.MaxWidth
+	single := r.Blocks == nil && (r.alone || (r.bytes() >= engineBytes && !batches))
 	pitch := func(bytes int) bool { return bytes >= run && bytes <= d.maxPitch }
 	pitched := single && r.Rank == 2 && run >= engineRowBytes && pitch(rows.Dst)
 	to, from := r.To+uint64(r.Dst), r.From+uint64(r.Src)
 	switch {
 	case r.Mode == ops.Pattern:
-		// Rows of whole vectors go to our kernel, whose access pattern is known.
 		periodic := bytes.Equal(r.Pattern[:4], r.Pattern[4:8])
-		if r.distance == local && periodic && ((single && r.Rank == 1) || (pitched && r.DstWidth < ops.MaxWidth)) {
+		if r.distance == local && periodic && ((single && r.Rank == 1) || (pitched && !batches)) {
 			return "memset", s.memset(r.Transfer, cu.DevicePtr(to))
 		}
 	case (single && r.Rank == 1) || (r.distance != local && run >= engineBytes):

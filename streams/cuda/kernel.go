@@ -15,11 +15,10 @@ import (
 	"github.com/sluice/sluice/streams/cuda/internal/ptx"
 )
 
-const (
-	defaultThreads = 256
-	maxThreads     = 1024
-	maxGridYZ      = 65535
-)
+const defaultThreads = 256
+
+// These hold for every compute capability.
+var maxGrid, maxBlock = [3]int{math.MaxInt32, 65535, 65535}, [3]int{1024, 1024, 64}
 
 // Kernel is a user's kernel on one device. It lasts until the device is closed.
 type Kernel struct {
@@ -123,8 +122,8 @@ func (k *Kernel) complete(c *Config, elements int) error {
 		c.Block[0] = min(defaultThreads, k.threads)
 	}
 	threads := 1
-	for i, limit := range [3]int{math.MaxInt32, maxGridYZ, maxGridYZ} {
-		if c.Grid[i] < 0 || c.Grid[i] > limit || c.Block[i] < 0 || c.Block[i] > maxThreads {
+	for i, limit := range maxGrid {
+		if c.Grid[i] < 0 || c.Grid[i] > limit || c.Block[i] < 0 || c.Block[i] > maxBlock[i] {
 			return fmt.Errorf("%w: grid %v or block %v is out of range on axis %d", ops.ErrInvalid, c.Grid, c.Block, i)
 		}
 		threads *= max(c.Block[i], 1)

@@ -78,16 +78,21 @@ func (d *Device) locate(m *streams.Memory) (uint64, distance, error) {
 	if m.Handle != nil {
 		return uint64(start), far, nil
 	}
-	// A kernel that touches a bad pointer ends the context for the whole process, so the driver vouches for a user's.
-	address, err := devicePointer(start)
-	if err == nil {
-		_, err = devicePointer(start + uintptr(m.Size-1))
-	}
-	switch {
-	case !errors.Is(err, cu.InvalidValue):
-		return address, far, err
-	case far == pinned:
+	address, err := vouch(start, m.Size)
+	if far == pinned && errors.Is(err, ops.ErrInvalid) {
 		return 0, pageable, nil
 	}
-	return 0, 0, fmt.Errorf("%w: the %d wrapped bytes at %#x are not memory that this GPU reaches", ops.ErrInvalid, m.Size, start)
+	return address, far, err
+}
+
+// vouch has the driver confirm a user's memory, since a kernel that touches
+// a bad pointer ends the context for the whole process.
+func vouch(start uintptr, size int) (address uint64, err error) {
+	if address, err = devicePointer(start); err == nil {
+		_, err = devicePointer(start + uintptr(size-1))
+	}
+	if errors.Is(err, cu.InvalidValue) {
+		err = fmt.Errorf("%w: the %d wrapped bytes at %#x are not memory that this GPU reaches", ops.ErrInvalid, size, start)
+	}
+	return address, err
 }

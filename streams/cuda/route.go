@@ -18,7 +18,7 @@ import (
 const (
 	// A move that is not alone in its job leaves the batch for a launch of its own from
 	// ownLaunchBytes on, or from ownLinkBytes if it crosses a link, where scattered access costs more.
-	ownLaunchBytes = 256 << 10
+	ownLaunchBytes = 512 << 10
 	ownLinkBytes   = 16 << 10
 	// Up to tinyBytes, planning tiles takes longer than they save.
 	tinyBytes = 4 << 10

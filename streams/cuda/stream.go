@@ -77,11 +77,16 @@ func (s *stream) Launch(job *streams.Job) (streams.Event, error) {
 		if e, err = d.newEvent(job.Timed); err != nil {
 			return err
 		}
-		if err = s.enqueue(job, e); err != nil {
-			e.Release()
-			return s.abandon(err)
-		}
-		return nil
+		enqueued := false
+		defer func() { // also if a native job ends its goroutine
+			if !enqueued {
+				e.Release()
+				err = s.abandon(err)
+			}
+		}()
+		err = s.enqueue(job, e)
+		enqueued = err == nil
+		return err
 	}); err != nil {
 		return nil, err
 	}

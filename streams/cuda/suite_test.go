@@ -3,34 +3,20 @@
 package cuda
 
 import (
+	"strings"
 	"testing"
-
-	"gorgonia.org/cu"
 
 	"github.com/sluice/sluice/internal/simcuda"
 	"github.com/sluice/sluice/streams/streamtest"
 )
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
+// The GPU kit reads the model from this test's log.
+func TestInfo(t *testing.T) {
+	info := open(t, 0).Info()
+	t.Logf("model: %s", info.Model)
+	if info.Name != "cuda:0" || !info.Async || info.OnHost || strings.Contains(info.Model, "simulated") != simcuda.Active() {
+		t.Errorf("Info is %+v", info)
 	}
-}
-
-func open(t testing.TB, ordinal int, options ...Option) *Device {
-	t.Helper()
-	d, err := Open(ordinal, options...)
-	must(t, err)
-	t.Cleanup(func() { must(t, d.Close()) })
-	return d
-}
-
-// lastGPU is 1 on the simulated driver, and 0 on a machine with one GPU.
-func lastGPU(t testing.TB) int {
-	count, err := cu.NumDevices()
-	must(t, err)
-	return min(count, 2) - 1
 }
 
 func TestSuite(t *testing.T) {

@@ -44,11 +44,12 @@ using namespace simcuda;
 
 CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count, CUjit_option* options, void** values) {
   ENTER;
-  REQUIRE(count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CUDA_ERROR_NOT_SUPPORTED);
+  bool logs = count == 2 && options[0] == CU_JIT_ERROR_LOG_BUFFER && options[1] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES;
+  REQUIRE(logs || count == 0, CUDA_ERROR_NOT_SUPPORTED);
   auto module = std::make_unique<CUmod_st>();
   module->context = current();
   if (std::string reason = bind(*module, static_cast<const char*>(image)); !reason.empty()) {
-    snprintf(static_cast<char*>(values[0]), size_t(values[1]), "%s", reason.c_str());
+    if (logs) snprintf(static_cast<char*>(values[0]), size_t(values[1]), "%s", reason.c_str());
     return CUDA_ERROR_INVALID_PTX;
   }
   for (auto& [name, function] : module->functions) state.functions.insert(&function);
@@ -56,6 +57,8 @@ CUresult cuModuleLoadDataEx(CUmodule* handle, const void* image, unsigned count,
   state.modules[*handle] = std::move(module);
   return CUDA_SUCCESS;
 }
+
+CUresult cuModuleLoadData(CUmodule* handle, const void* image) { return cuModuleLoadDataEx(handle, image, 0, nullptr, nullptr); }
 
 CUresult cuModuleUnload(CUmodule module) {
   ENTER;

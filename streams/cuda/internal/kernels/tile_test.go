@@ -86,7 +86,9 @@ func conflicts(p *tileParams, lanes int) int {
 // No GPU times these layouts in CI, so this holds their plans to what speed depends on.
 func TestPlansOfCommonLayouts(t *testing.T) {
 	memory := &tensor.Storage{Size: 1 << 30}
-	of := func(dtype tensor.DType, shape ...int) tensor.Tensor { return tensor.Describe(dtype, shape...).In(memory) }
+	of := func(dtype tensor.DType, shape ...int) tensor.Tensor {
+		return tensor.Describe(dtype, shape...).In(memory)
+	}
 	for _, c := range []struct {
 		name             string
 		src              tensor.Tensor

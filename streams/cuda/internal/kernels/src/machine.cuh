@@ -60,14 +60,14 @@ INLINE Word<W * N> pack(const Lane<W> (&lanes)[N]) {
 
 // Ten blocks of this size fit in a multiprocessor of an H100.
 constexpr u32 tile_capacity = 21 * 1024;
-__shared__ Word<16> tile_memory[tile_capacity / 16];
+__shared__ struct alignas(128) { u8 bytes[tile_capacity]; } tile_memory;
 
 template <class T>
 INLINE T& shared(u32 offset) {
 #ifdef SLUICE_SIMULATED
   simcuda::check_shared(offset, sizeof(T), tile_capacity);
 #endif
-  return *reinterpret_cast<T*>(reinterpret_cast<u8*>(tile_memory) + offset);
+  return *reinterpret_cast<T*>(tile_memory.bytes + offset);
 }
 
 template <class T>
