@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"sync"
 	"testing"
 	"unsafe"
 
@@ -158,27 +157,25 @@ func TestThreadKeepsItsContext(t *testing.T) {
 	must(t, outer.Do(func() error { return errors.Join(streams.Run(l, native), is(outer.context)) }))
 }
 
-// A goroutine that blocks resumes on whichever thread is free, unless it is locked to one.
+// A goroutine that blocks hands its thread to the one that it has just started, unless it is locked to that thread.
 func TestNativeThatYields(t *testing.T) {
 	simcuda.Watch(t)
-	d := open(t, 0)
-	var group sync.WaitGroup
-	for range 16 {
-		l := newLane(t, d)
-		group.Go(func() {
-			err := streams.Run(l, &streams.Job{Native: func(stream uintptr) (err error) {
-				for i := 0; i < 200 && err == nil; i++ {
-					runtime.Gosched()
-					err = Stream(stream).Synchronize()
-				}
-				return err
-			}})
-			if err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	group.Wait()
+	l, done := newLane(t, open(t, 0)), make(chan struct{})
+	defer close(done)
+	must(t, streams.Run(l, &streams.Job{Native: func(stream uintptr) (err error) {
+		for i := 0; i < 20 && err == nil; i++ {
+			taken := make(chan struct{})
+			go func() {
+				runtime.LockOSThread()
+				defer runtime.UnlockOSThread()
+				close(taken)
+				<-done
+			}()
+			<-taken
+			err = Stream(stream).Synchronize()
+		}
+		return err
+	}}))
 }
 
 func TestNativeThatEndsItsGoroutine(t *testing.T) {
