@@ -37,6 +37,8 @@ type client struct {
 	links     links
 	workers   sync.WaitGroup
 	lastID    atomic.Uint64
+	// retried is the loss of the connection, with the latest failure to replace it.
+	retried atomic.Pointer[error]
 	// outages has the latest link time-out by the serial of the other end, where the host has this client's.
 	outages sync.Map
 
@@ -58,13 +60,19 @@ type result struct {
 
 var lastClient atomic.Uint64
 
-// peekedConn is a connection whose first bytes have been read ahead.
-type peekedConn struct {
+// lentConn is a connection in gRPC's hands, whose first bytes have been read ahead.
+type lentConn struct {
 	net.Conn
-	reader *bufio.Reader
+	reader   *bufio.Reader
+	giveBack func()
 }
 
-func (c peekedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (c lentConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+
+func (c lentConn) Close() error {
+	defer c.giveBack()
+	return c.Conn.Close()
+}
 
 // dialControl opens protoactor's stream to a node. Both last as long as life, and until hangUp.
 func dialControl(ctx, life context.Context, address string, config *tls.Config) (_ protoremote.Remoting_ReceiveClient, hangUp func(), _ error) {
@@ -81,12 +89,13 @@ func dialControl(ctx, life context.Context, address string, config *tls.Config) 
 		return nil, nil, err
 	}
 	var used atomic.Bool
+	returned := make(chan struct{})
 	channel, err := grpc.NewClient("passthrough:///node",
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if used.Swap(true) {
 				return nil, net.ErrClosed // a session does not outlive its connection
 			}
-			return peekedConn{conn, reader}, nil
+			return lentConn{conn, reader, sync.OnceFunc(func() { close(returned) })}, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // conn has TLS already
 		grpc.WithDisableRetry(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(messageBytes)),
@@ -98,6 +107,9 @@ func dialControl(ctx, life context.Context, address string, config *tls.Config) 
 	hangUp = func() {
 		socket.hangUp()
 		_ = channel.Close() // it fails only if called twice
+		if used.Swap(true) {
+			<-returned // Close does not wait for a transport that has failed by itself
+		}
 	}
 	stream, err := protoremote.NewRemotingClient(channel).Receive(life)
 	if err != nil {

@@ -72,7 +72,10 @@ func (d *Device) keepConnected(ctx context.Context, config *tls.Config) {
 			case <-ctx.Done():
 				return
 			case <-time.After(pause/2 + rand.N(pause/2)): // the clients of one node spread out
-				c, _ = connect(ctx, old.address, config) // Err goes on reporting the loss
+				var err error
+				if c, err = connect(ctx, old.address, config); err != nil {
+					old.retried.Store(new(fmt.Errorf("%w; connecting again: %w", old.err(), err)))
+				}
 			}
 		}
 		d.mu.Lock()
@@ -155,8 +158,14 @@ func (d *Device) Reaches(other streams.Device) bool {
 	return ok
 }
 
-// Err implements [streams.Device]. It is nil again once the device has reconnected.
-func (d *Device) Err() error { return d.current.Load().err() }
+// Err implements [streams.Device]. It says why the device has not reconnected, and is nil once it has.
+func (d *Device) Err() error {
+	c := d.current.Load()
+	if err := c.retried.Load(); err != nil {
+		return *err
+	}
+	return c.err()
+}
 
 // Close disconnects, upon which the node frees this client's memory. A scheduler closes its devices itself.
 func (d *Device) Close() error {

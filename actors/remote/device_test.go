@@ -149,12 +149,13 @@ func TestQuotas(t *testing.T) {
 	holds(t, third, third.Alloc(tensor.U8, 1<<19), make([]uint8, 1<<19))
 }
 
-func TestCustomOpsAreRefused(t *testing.T) {
+func TestNoCustomOpsOrPointers(t *testing.T) {
 	s, ctx := start(t, dial(t, serve(t, Config{}).Addr())), t.Context()
 	err := s.Do(ctx, ops.Native{Writes: []tensor.Tensor{s.Alloc(tensor.U8, 4)}, Launch: func(context.Context, uintptr, []ops.Arg, []ops.Arg) error {
 		return nil
 	}}).Wait(ctx)
 	fails(t, err, errors.ErrUnsupported)
+	fails(t, s.WrapMemory(actors.Foreign{Address: 4096, Size: 4}, tensor.Describe(tensor.U8, 4)).Err(), errors.ErrUnsupported)
 }
 
 func TestOneTraceSpansAllNodes(t *testing.T) {
@@ -190,6 +191,13 @@ func TestOneTraceSpansAllNodes(t *testing.T) {
 }
 
 func TestServeAndClose(t *testing.T) {
+	bare := must(Serve(Config{Address: ":0", TLS: nodeTLS}))
+	if host, _, _ := net.SplitHostPort(bare.Addr()); host != "127.0.0.1" {
+		t.Errorf("without a host, the node listens on %s", bare.Addr())
+	}
+	ok(t, bare.Close(t.Context()))
+	ok(t, must(net.Listen("tcp", bare.Addr())).Close())
+
 	n := serve(t, Config{})
 	for _, bad := range []Config{
 		{Address: n.Addr(), TLS: nodeTLS}, {Address: "127.0.0.1", TLS: nodeTLS}, {Address: "127.0.0.1:99999", TLS: nodeTLS},
@@ -204,11 +212,4 @@ func TestServeAndClose(t *testing.T) {
 	ok(t, n.Close(t.Context()))
 	fails(t, s.FillZero(t.Context(), x).Wait(promptly(t)), streams.ErrDeviceLost)
 	ok(t, must(net.Listen("tcp", n.Addr())).Close())
-
-	bare := must(Serve(Config{Address: ":0", TLS: nodeTLS}))
-	if host, _, _ := net.SplitHostPort(bare.Addr()); host != "127.0.0.1" {
-		t.Errorf("without a host, the node listens on %s", bare.Addr())
-	}
-	ok(t, bare.Close(t.Context()))
-	ok(t, must(net.Listen("tcp", bare.Addr())).Close())
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"unicode"
@@ -64,6 +65,13 @@ func (e reportedError) Is(target error) bool {
 	return slices.ContainsFunc(e.GetKinds(), func(name string) bool {
 		return sentinels[name] == target //nolint:errorlint // errors.Is calls this for each target
 	})
+}
+
+// catch, when deferred, confines a panic to the session or the transfer that met it.
+func catch(report func(error)) {
+	if cause := recover(); cause != nil {
+		report(&actors.PanicError{Value: cause, Stack: debug.Stack()})
+	}
 }
 
 // printable makes a peer's text short, and safe for a terminal or a log.

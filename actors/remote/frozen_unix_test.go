@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/actors"
+	"github.com/sluice/sluice/actors/remote/internal/wire"
 	"github.com/sluice/sluice/streams"
 	"github.com/sluice/sluice/tensor"
 )
@@ -44,17 +45,32 @@ func TestFrozenNode(t *testing.T) {
 
 func TestFrozenClientsMemoryIsFreed(t *testing.T) {
 	config, freed := watch()
-	n := serve(t, Config{Scheduler: config})
+	entered, resume := make(chan struct{}), make(chan struct{})
+	n := serve(t, Config{Scheduler: config, AllowPeer: func(string) bool { close(entered); <-resume; return false }})
 	t.Parallel()
-	idle := dial(t, n.Addr())
-	kept := idle.current.Load()
+
+	// Two others are quiet for longer and must not be taken for lost. One is
+	// idle, and one has sent all that it may to a session that is held up.
+	idle, held := rawClient(t, n.Addr()), rawClient(t, n.Addr())
+	m := encode(dense(inlineBytes), &streams.Move{}, false)
+	m.To, m.Data = must(held.alloc(inlineBytes)), make([]byte, inlineBytes)
+	held.ask(&wire.Command{Kind: &wire.Command_Transfer{Transfer: &wire.Transfer{Peer: &wire.Peer{Ticket: make([]byte, len(ticket{}))}}}}, commandBytes)
+	<-entered
+	for range 2 * flowBytes / inlineBytes {
+		held.ask(&wire.Command{Kind: &wire.Command_Move{Move: m}}, encodedSize(m))
+	}
+
 	spawn(t, "client", n.Addr()).freeze(t)
 	select {
-	case <-freed:
+	case size := <-freed:
+		if size != 1<<20 {
+			t.Errorf("the node freed %d bytes of another client", size)
+		}
 	case <-promptly(t).Done():
 		t.Error("the node still holds the memory")
 	}
-	// A client that has been idle for longer is not taken for lost.
-	must(idle.Alloc(tensor.Device, 1))
-	ok(t, kept.err())
+	close(resume)
+	ok(t, held.try(m).err)
+	_, err := idle.alloc(1)
+	ok(t, err)
 }

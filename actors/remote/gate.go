@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"time"
 
@@ -17,10 +18,11 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice/sluice/actors"
 	"github.com/sluice/sluice/actors/remote/internal/wire"
 )
 
-// door does TLS for the listener of protoactor's gRPC server, and takes the links out of gRPC's hands.
+// door does TLS for the listener of protoactor's gRPC server, and serves the links itself.
 type door struct {
 	credentials.TransportCredentials // nil: a server calls only ServerHandshake
 	node                             *Node
@@ -48,9 +50,10 @@ func (d *door) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, er
 	if err == nil {
 		err = raw.SetDeadline(time.Time{}) // gRPC has set one for its own handshake
 	}
+	defer s.hangUp()
 	if err == nil {
-		n.awaitTicket(newLink(conn))
-	} else if s.hangUp(); !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+		n.serveLink(newLink(conn)) // on this goroutine, since gRPC resets the deadlines when it returns
+	} else if !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
 		n.log.Warn("sluice: refused a connection", "from", raw.RemoteAddr().String(), "error", err)
 	}
 	return nil, nil, credentials.ErrConnDispatched
@@ -106,7 +109,11 @@ func (n *Node) serveSession(server any, stream grpc.ServerStream, _ *grpc.Stream
 	defer deadline.Stop()
 	s.close()
 	cause := context.Cause(s.ctx)
-	n.log.Debug("sluice: a client has gone", "from", from.Addr.String(), "cause", cause)
+	level := slog.LevelInfo
+	if _, panicked := errors.AsType[*actors.PanicError](cause); panicked {
+		level = slog.LevelError
+	}
+	n.log.Log(s.ctx, level, "sluice: a client has gone", "from", from.Addr.String(), "cause", cause)
 	if errors.Is(cause, ErrVersion) {
 		return status.Error(codes.FailedPrecondition, cause.Error())
 	}

@@ -51,7 +51,6 @@ func (s *session) transfer(id uint64, t *wire.Transfer) {
 		return
 	}
 	s.workers.Go(func() {
-		defer s.endOnPanic()
 		endSpans := g.startSpans()
 		var err error
 		if t.GetPeer() != nil {
@@ -174,48 +173,49 @@ func (g *grant) startSpans() (end func(error)) {
 func (g *grant) await(ctx context.Context) error {
 	var t ticket
 	_, _ = rand.Read(t[:]) // never fails
-	n, arrival := g.session.node, make(chan *link, 1)
+	n, outcome := g.session.node, make(chan error, 1)
 	n.mu.Lock()
-	n.grants[t] = arrival
+	n.grants[t] = func(l *link) error {
+		err := g.run(ctx, l)
+		outcome <- err
+		return err
+	}
 	n.mu.Unlock()
 	g.session.post(&wire.Outcome{Id: g.GetTicketId(), Data: t[:]}, nil, 1)
 	select {
-	case l := <-arrival:
-		err := g.run(ctx, l)
-		if err == nil {
-			n.awaitTicket(l)
-		}
+	case err := <-outcome:
 		return err
 	case <-ctx.Done():
-		if n.redeem(t) == nil { // a link has just brought it
-			(<-arrival).socket.hangUp()
+		if n.redeem(t) == nil { // a link has brought it
+			return <-outcome
 		}
 		return ctx.Err()
 	}
 }
 
-// redeem uses a ticket up, and returns where to send its link, or nil if it is no good.
-func (n *Node) redeem(t ticket) chan<- *link {
+// redeem uses a ticket up, and returns its transfer, or nil if it is no good.
+func (n *Node) redeem(t ticket) func(*link) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	arrival := n.grants[t]
+	run := n.grants[t]
 	delete(n.grants, t)
-	return arrival
+	return run
 }
 
-// awaitTicket hands an idle link to the transfer whose ticket it shows next.
-func (n *Node) awaitTicket(l *link) {
-	n.waiting.Go(func() {
+// serveLink runs the transfer of each ticket that a link shows, until one fails or none comes.
+func (n *Node) serveLink(l *link) {
+	for {
 		t, err := l.readTicket()
-		if err == nil {
-			if arrival := n.redeem(t); arrival != nil {
-				arrival <- l
-				return
-			}
+		if errors.Is(err, ErrLink) {
+			return
 		}
-		if !errors.Is(err, ErrLink) {
+		run := n.redeem(t)
+		if run == nil {
 			_ = l.signal(frameRefused) // a courtesy
+			return
 		}
-		l.socket.hangUp()
-	})
+		if run(l) != nil {
+			return
+		}
+	}
 }

@@ -36,7 +36,7 @@ type link struct {
 	// writing keeps a heartbeat out of a piece.
 	writing sync.Mutex
 
-	peer   string // the instance of the node that was dialled
+	peer   string // the instance in the welcome of the node that was dialled
 	rested time.Time
 }
 
@@ -129,16 +129,20 @@ func (l *link) converse(ctx context.Context, sending bool, pieces func() error) 
 			}
 		}
 	})
-	// A write has no deadline. It is the receiver's silence that ends one that is stuck.
 	if sending {
+		// A write has no deadline. It is the receiver's silence that ends one that is stuck.
 		hearing.Go(func() { check(l.expect(frameEnd)) })
+		check(pieces())
+	} else {
+		// Nothing follows the sender's last frame until this end has answered it.
+		l.socket.readAhead(func() {
+			if check(pieces()); ctx.Err() == nil {
+				check(l.expect(frameEnd))
+			}
+		})
 	}
-	check(pieces())
 	close(ended)
 	pulse.Wait()
-	if !sending && ctx.Err() == nil {
-		check(l.expect(frameEnd))
-	}
 	if ctx.Err() == nil {
 		check(l.signal(frameEnd))
 	}

@@ -3,7 +3,6 @@ package remote
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -11,15 +10,16 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 	protoremote "github.com/asynkron/protoactor-go/remote"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/sluice/sluice/actors"
-	"github.com/sluice/sluice/actors/remote/internal/wire"
 	"github.com/sluice/sluice/tracing"
 )
 
@@ -55,13 +55,12 @@ type Config struct {
 
 // Node offers a device's memory and streams to clients.
 type Node struct {
-	config  Config
-	tls     *tls.Config // for the connections that it accepts
-	sched   *actors.Scheduler
-	urgent  submitter
-	tracer  trace.Tracer
-	log     *slog.Logger
-	welcome *wire.Welcome
+	config Config
+	tls    *tls.Config // for the connections that it accepts
+	sched  *actors.Scheduler
+	urgent submitter
+	tracer trace.Tracer
+	log    *slog.Logger
 	// system holds the session actors, apart from all others.
 	system *actor.ActorSystem
 	remote *protoremote.Remote
@@ -69,19 +68,17 @@ type Node struct {
 	serving    chan struct{}
 	firstGuest sync.Once
 	stop       sync.Once
-	// waiting counts the goroutines that wait for a ticket on a link.
-	waiting sync.WaitGroup
 
 	mu      sync.Mutex
 	sockets map[*socket]struct{} // nil once the node is closed
 	clients int
-	grants  map[ticket]chan<- *link
+	grants  map[ticket]func(*link) error
 }
 
 // Serve starts a node, which listens until it is closed. It owns the
 // scheduler's devices from this call on.
 func Serve(config Config) (*Node, error) {
-	n := &Node{config: config, serving: make(chan struct{}), sockets: map[*socket]struct{}{}, grants: map[ticket]chan<- *link{}}
+	n := &Node{config: config, serving: make(chan struct{}), sockets: map[*socket]struct{}{}, grants: map[ticket]func(*link) error{}}
 	c := &n.config
 	c.Address, c.Quota, c.MaxClients = cmp.Or(c.Address, DefaultAddress), cmp.Or(c.Quota, DefaultQuota), cmp.Or(c.MaxClients, 256)
 	c.Quota = min(c.Quota, maxExtent)
@@ -95,8 +92,6 @@ func Serve(config Config) (*Node, error) {
 	if n.urgent = n.sched; c.Scheduler.UrgentStreams > 0 {
 		n.urgent = n.sched.UrgentStream(0, 0)
 	}
-	device := n.sched.Devices()[0]
-	n.welcome = &wire.Welcome{Instance: rand.Text(), Model: printable(device.Name+": "+device.Model, 128), Address: c.Advertise}
 	if err := n.listen(); err != nil {
 		return nil, errors.Join(fmt.Errorf("serve on %s: %w", c.Address, err), n.Close(context.Background()))
 	}
@@ -128,6 +123,8 @@ func (n *Node) listen() (err error) {
 		grpc.Creds(&door{node: n}), grpc.StreamInterceptor(n.serveSession), grpc.UnaryInterceptor(refuseCall),
 		grpc.MaxConcurrentStreams(1), grpc.MaxRecvMsgSize(messageBytes), grpc.MaxHeaderListSize(8<<10),
 		grpc.StaticStreamWindowSize(flowBytes), grpc.StaticConnWindowSize(flowBytes), grpc.WaitForHandlers(true),
+		// Flow control holds up the heartbeats of a client whose session is busy, but not its answers to pings.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Second, Timeout: silence, MaxConnectionIdle: silence}),
 	)))
 
 	starting.Lock()
@@ -166,9 +163,8 @@ func (n *Node) Close(ctx context.Context) error {
 			s.hangUp()
 		}
 		if n.remote != nil {
-			n.remote.Shutdown(false) // the graceful kind races with its own readers
+			n.remote.Shutdown(false) // waits for sessions and links; the graceful kind races with its own readers
 		}
-		n.waiting.Wait()
 	})
 	return n.sched.Close(ctx)
 }

@@ -96,35 +96,38 @@ func (s *stage) bytes() []byte { return (*s.buffer)[:s.size] }
 // run moves every piece over l. Nothing touches memory after it returns.
 func (x *exchange) run(ctx context.Context, l *link) error {
 	var ring [stages]stage
-	defer func() {
-		for _, s := range ring {
-			if s.wait != nil {
-				_ = s.wait() // the transfer has failed already
-			}
-			if s.buffer != nil {
-				stagingBuffers.Put(s.buffer)
-			}
+	err := l.converse(ctx, x.GetSending(), func() error { return x.cycle(l, &ring) })
+	for _, s := range ring {
+		if s.wait != nil {
+			_ = s.wait() // the transfer has failed already
 		}
-	}()
-	return l.converse(ctx, x.GetSending(), func() error {
-		next := 0
-		for p := range x.pieces() {
-			s := &ring[next%stages]
-			if err := x.vacate(l, s); err != nil {
-				return err
-			}
-			if err := x.occupy(l, s, p); err != nil {
-				return err
-			}
-			next++
+		// A scheduler may yet mark the staging of a dropped piece, which must not reach another transfer.
+		if s.buffer != nil && err == nil {
+			stagingBuffers.Put(s.buffer)
 		}
-		for i := range stages {
-			if err := x.vacate(l, &ring[(next+i)%stages]); err != nil {
-				return err
-			}
+	}
+	return err
+}
+
+func (x *exchange) cycle(l *link, ring *[stages]stage) (err error) {
+	defer catch(func(cause error) { err = cause })
+	next := 0
+	for p := range x.pieces() {
+		s := &ring[next%stages]
+		if err := x.vacate(l, s); err != nil {
+			return err
 		}
-		return nil
-	})
+		if err := x.occupy(l, s, p); err != nil {
+			return err
+		}
+		next++
+	}
+	for i := range stages {
+		if err := x.vacate(l, &ring[(next+i)%stages]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // occupy starts to pack a piece, or receives it and starts to unpack it.

@@ -118,7 +118,7 @@ func fails(t testing.TB, err error, kinds ...error) {
 	}
 }
 
-// serve starts a node in this process.
+// serve starts a node in this process. Like Serve, it must come before a test dials.
 func serve(t testing.TB, config Config) *Node {
 	t.Helper()
 	config.Address = anyPort

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -17,7 +18,7 @@ import (
 )
 
 // minCharge is the least that an allocation counts for, since each has a cost besides its bytes.
-const minCharge = 1 << 10
+const minCharge = 4 << 10
 
 // session is a node's side of one client.
 type session struct {
@@ -98,7 +99,7 @@ func (s *session) receive(ctx actor.Context) {
 	if !ok {
 		return
 	}
-	defer s.endOnPanic()
+	defer catch(s.end)
 	if request.GetVersion() != wire.Version {
 		s.end(versionError(request.GetVersion(), wire.Version))
 	}
@@ -108,7 +109,7 @@ func (s *session) receive(ctx actor.Context) {
 		}
 		switch kind := c.GetKind().(type) {
 		case *wire.Command_Hello:
-			s.answer(&wire.Outcome{Id: c.GetId(), Welcome: s.node.welcome}, s.node.sched.Health())
+			s.answer(&wire.Outcome{Id: c.GetId(), Welcome: s.node.welcome()}, s.node.sched.Health())
 		case *wire.Command_Alloc:
 			s.answer(&wire.Outcome{Id: c.GetId()}, s.alloc(c.GetId(), int(kind.Alloc)))
 		case *wire.Command_Free:
@@ -126,12 +127,9 @@ func (s *session) receive(ctx actor.Context) {
 	}
 }
 
-// endOnPanic, when deferred, confines a fault to the session that met it.
-func (s *session) endOnPanic() {
-	if cause := recover(); cause != nil {
-		s.node.log.Error("sluice: a session panicked", "panic", cause)
-		s.end(fmt.Errorf("the session panicked: %v", cause))
-	}
+func (n *Node) welcome() *wire.Welcome {
+	device := n.sched.Devices()[0]
+	return &wire.Welcome{Instance: rand.Text(), Model: printable(device.Name+": "+device.Model, 128), Address: n.config.Advertise}
 }
 
 // answer ends a command that has no share of the window yet.

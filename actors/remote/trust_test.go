@@ -34,6 +34,9 @@ func works(t *testing.T, first, second string) {
 
 func TestCertificates(t *testing.T) {
 	a, b := spawn(t, "node", anyPort), spawn(t, "node", anyPort)
+	lax := nodeTLS.Clone()
+	lax.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return nodeTLS, nil }
+	laxNode, impostor := serve(t, Config{TLS: lax}), serve(t, Config{TLS: clientTLS})
 	dir := t.TempDir()
 	ok(t, keys.Create(dir))
 	theirs := must(keys.Client(dir))
@@ -58,12 +61,10 @@ func TestCertificates(t *testing.T) {
 	works(t, a.said, b.said)
 
 	// No configuration turns the checks off.
-	lax := nodeTLS.Clone()
-	lax.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) { return nodeTLS, nil }
-	if _, err := Dial(t.Context(), serve(t, Config{TLS: lax}).Addr(), none); err == nil {
+	if _, err := Dial(t.Context(), laxNode.Addr(), none); err == nil {
 		t.Error("GetConfigForClient let in a client without a certificate")
 	}
-	if _, err := Dial(t.Context(), serve(t, Config{TLS: clientTLS}).Addr(), clientTLS); err == nil {
+	if _, err := Dial(t.Context(), impostor.Addr(), clientTLS); err == nil {
 		t.Error("a client's certificate passed as a node's")
 	}
 	for _, config := range []*tls.Config{nil, {Certificates: nodeTLS.Certificates}, {ClientCAs: nodeTLS.ClientCAs}} {
@@ -292,7 +293,7 @@ func TestVersionMismatch(t *testing.T) {
 		t.Errorf("a newer client got %v", err)
 	}
 
-	server, listener := grpc.NewServer(), must(tls.Listen("tcp", anyPort, must(serverTLS(nodeTLS))))
+	server, listener := grpc.NewServer(grpc.WaitForHandlers(true)), must(tls.Listen("tcp", anyPort, must(serverTLS(nodeTLS))))
 	protoremote.RegisterRemotingServer(server, futureNode{})
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()

@@ -869,7 +869,7 @@ func (x *Failure) GetKinds() []string {
 // Welcome describes a node.
 type Welcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Instance differs each time that a node starts.
+	// Instance differs for each session, so that no link is reused across a loss.
 	Instance string `protobuf:"bytes,1,opt,name=instance,proto3" json:"instance,omitempty"`
 	Model    string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
 	// Address is where other nodes reach this one, if not where the client does.
