@@ -3,6 +3,9 @@ package region
 // searchBudget bounds the candidates tried for one question. Views cut from one dense array need a few per axis.
 const searchBudget = 4096
 
+// pickBudget bounds the comparisons for each pick, which could otherwise be one for every pair.
+const pickBudget = 16
+
 // term is stride times any whole number from 0 to most.
 type term struct{ stride, most int }
 
@@ -81,12 +84,16 @@ func (r *Region) Overlaps(other *Region) bool {
 	if r.Dense() && other.Dense() {
 		return true
 	}
-	return picksOverlap(r, r.Picks, other, other.Picks)
+	budget := pickBudget * (len(r.Picks) + len(other.Picks) + 64)
+	return picksOverlap(r, r.Picks, other, other.Picks, &budget)
 }
 
 // picksOverlap compares some picks of a with some of b. It tests them with
 // their gaps filled in, and halves the longer list while that finds an overlap.
-func picksOverlap(a *Region, as []int, b *Region, bs []int) bool {
+func picksOverlap(a *Region, as []int, b *Region, bs []int, budget *int) bool {
+	if *budget--; *budget < 0 {
+		return true
+	}
 	// A byte of a, counted up from its start, meets a byte of b, counted down from its end.
 	var s sum
 	aLow, _ := s.addRegion(a, as)
@@ -102,7 +109,7 @@ func picksOverlap(a *Region, as []int, b *Region, bs []int) bool {
 		return true
 	}
 	half := len(as) / 2
-	return picksOverlap(a, as[:half], b, bs) || picksOverlap(a, as[half:], b, bs)
+	return picksOverlap(a, as[:half], b, bs, budget) || picksOverlap(a, as[half:], b, bs, budget)
 }
 
 // addRegion adds the terms of r for the picks from the first given to the last, and returns their hull.

@@ -132,3 +132,30 @@ func TestRepeats(t *testing.T) {
 		}
 	}
 }
+
+func TestManyPicks(t *testing.T) {
+	const n = 8192
+	var a, b Region
+	shuffled := rand.New(rand.NewPCG(1, 2)).Perm(2 * n)
+	for i, r := range []*Region{&a, &b} {
+		r.Reset(0, 64)
+		r.Repeat(4, 2*n*64)
+		r.Pick(shuffled[i*n:][:n], 64)
+	}
+	if a.Overlaps(&b) {
+		t.Error("different blocks of one cache overlap")
+	}
+
+	// These share no byte, but only a comparison of every pair of picks shows that.
+	for i := range shuffled {
+		shuffled[i] = 4 * i
+	}
+	for i, r := range []*Region{&a, &b} {
+		r.Reset(2*i, 1)
+		r.Repeat(8*n, 4)
+		r.Pick(shuffled, 1)
+	}
+	if !a.Overlaps(&b) {
+		t.Error("the search did not give up")
+	}
+}
