@@ -13,9 +13,7 @@ import (
 func (q *submitter) submit(t *task, p *promise, err error) error {
 	within := scopeOf(t.ctx)
 	if err = q.vet(t, err); err == nil && q.tryAtOnce(t, within) {
-		if p.start() {
-			p.resolve(nil)
-		}
+		p.resolve(nil)
 		return nil
 	}
 	return q.queue(t, p, within, err)
@@ -23,12 +21,8 @@ func (q *submitter) submit(t *task, p *promise, err error) error {
 
 // send is submit for a task that has no value.
 func (q *submitter) send(t *task, err error) *Completion {
-	within := scopeOf(t.ctx)
-	if err = q.vet(t, err); err == nil && q.tryAtOnce(t, within) {
-		return succeeded
-	}
 	f := new(Completion)
-	_ = q.queue(t, &f.promise, within, err) // f has the error
+	_ = q.submit(t, &f.promise, err) // f has the error
 	return f
 }
 
@@ -45,10 +39,7 @@ func (q *submitter) vet(t *task, err error) error {
 
 func (q *submitter) queue(t *task, p *promise, within scope, err error) error {
 	s := q.sched
-	t.promise = p
-	if p.ctx == nil {
-		p.ctx = t.ctx
-	}
+	t.promise, p.ctx = p, t.ctx
 	within.run.adopt(p)
 	var wake startList
 	s.mu.Lock()
@@ -83,7 +74,8 @@ func (q *submitter) queue(t *task, p *promise, within scope, err error) error {
 // refuse marks what a task was to write, in the place that it would have had in the order. It needs s.mu.
 func (s *Scheduler) refuse(t *traits, err error) {
 	s.ticket++
-	t.mark(s.ticket, err, false)
+	// An op on a freed tensor has no claim on what is at its address now.
+	t.markIf(s.ticket, err, false, func(b *buffer) bool { return b.refs > 0 })
 }
 
 // check returns why a task cannot be admitted now, or nil. It needs s.mu.
@@ -189,7 +181,7 @@ func (s *Scheduler) admit(t *task, stream *Stream, wake *startList) {
 	for i := range t.work.Accesses {
 		b := bufferOf(t.work.Accesses[i].Storage)
 		if b.fresh && t.work.Accesses[i].Region.Run > 0 {
-			s.initialize(t, t.work.Accesses[i].Storage, wake)
+			s.initialize(t, stream, t.work.Accesses[i].Storage, wake)
 		}
 		if b.memory.Load() == nil {
 			t.direct = false // the frees that it waits for must really have ended
@@ -221,7 +213,7 @@ func (t *traits) record(f fence, waits bool) {
 }
 
 // initialize sees to it that a new buffer reads as zeros, for the first task that touches it.
-func (s *Scheduler) initialize(t *task, storage *tensor.Storage, wake *startList) {
+func (s *Scheduler) initialize(t *task, stream *Stream, storage *tensor.Storage, wake *startList) {
 	b := bufferOf(storage)
 	b.fresh = false
 	if t.initializes == nil && t.overwrites(storage) {
@@ -234,7 +226,9 @@ func (s *Scheduler) initialize(t *task, storage *tensor.Storage, wake *startList
 	}
 	zeroer := b.heap.device.zeroer
 	z := s.zeroTask(storage)
-	z.after = append(z.after, b.latest.unfinished()...)
+	if z.after = append(z.after, b.latest.unfinished()...); len(z.after) > 0 {
+		zeroer = stream // parking the device's own would hold up all other new memory
+	}
 	t.after.add(fence{stream: zeroer, ticket: s.ticket + 1})
 	s.admit(z, zeroer, wake)
 }

@@ -14,9 +14,6 @@ const (
 	tinyReplay = 256 << 10
 )
 
-// succeeded is the future of every op that has ended by the time it is admitted.
-var succeeded = Resolved(struct{}{}, nil)
-
 func (t *traits) tiny() bool {
 	return t.small && t.bytes <= tinyBytes && !t.far && !t.aliased && len(t.work.Moves) > 0
 }
@@ -69,7 +66,7 @@ func (q *submitter) tryAtOnce(t *task, within scope) bool {
 }
 
 // tryAtOnce runs a whole tiny pipeline, if it can. After a step that fails it refuses the rest.
-func (p *Prepared) tryAtOnce(ctx context.Context, within scope) (ran bool, err error) {
+func (p *pipeline) tryAtOnce(ctx context.Context, within scope) (ran bool, err error) {
 	s := p.sched
 	if !p.tiny || s.recorder.Wants(ctx) || ctx.Err() != nil {
 		return false, nil

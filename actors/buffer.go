@@ -18,7 +18,7 @@ type space struct {
 	conflicts
 	marks marks
 	// replayed, if set, has been the last to touch the space, and may not have recorded that yet.
-	replayed *Prepared
+	replayed *pipeline
 }
 
 var lastSpace atomic.Uint64

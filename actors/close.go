@@ -48,14 +48,13 @@ func (s *Scheduler) ownsRun(r *run) bool {
 }
 
 func (s *Scheduler) abort() {
-	s.aborted.Store(true)
+	s.endLifetime()
 	s.mu.Lock()
 	s.phase = shut
 	runs := slices.Collect(maps.Keys(s.runs))
 	s.mu.Unlock()
 	for _, stream := range s.streams {
 		stream.cancelQueued(ErrClosed)
-		stream.interrupt()
 	}
 	for _, r := range runs {
 		r.cancel(ErrClosed)
@@ -94,6 +93,7 @@ func (s *Scheduler) tearDown() {
 		errs = append(errs, s.closeDevices())
 	}
 	s.closeErr = errors.Join(errs...)
+	s.endLifetime()
 	close(s.closed)
 }
 

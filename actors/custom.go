@@ -60,17 +60,9 @@ func (s *Stream) opContext(t *task) (context.Context, func()) {
 		ctx = t.span.Ctx
 	}
 	ctx, cancel := context.WithCancelCause(scope{inOp: true}.attach(ctx))
-	set := func(f context.CancelCauseFunc) {
-		s.mailbox.mu.Lock()
-		defer s.mailbox.mu.Unlock()
-		s.mailbox.cancelOp = f
-	}
-	set(cancel)
-	if s.sched.aborted.Load() {
-		cancel(ErrClosed)
-	}
+	unwatch := context.AfterFunc(s.sched.lifetime, func() { cancel(ErrClosed) })
 	return ctx, func() {
-		set(nil)
+		unwatch()
 		cancel(nil)
 	}
 }
@@ -88,11 +80,12 @@ func (s *Stream) argsOf(tensors []tensor.Tensor, c *ops.Custom) ([]ops.Arg, erro
 		case c.Run == nil && b.far != s.device && (b.kind != tensor.Pinned || !b.aligned):
 			return nil, fmt.Errorf("%w: %s cannot touch %v", ops.ErrInvalid, s.lane.Device, t)
 		}
-		m, err := b.bind()
-		if err != nil {
-			return nil, err
+		if t.Len() > 0 {
+			if _, err := b.bind(); err != nil {
+				return nil, err
+			}
 		}
-		args[i] = argOf(t, m)
+		args[i] = argOf(t)
 	}
 	return args, nil
 }

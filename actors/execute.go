@@ -69,18 +69,17 @@ func (s *Stream) runMoves(t *task) (err error) {
 	defer catch(&err)
 	if len(t.work.Moves) == 0 {
 		for i := 0; i < len(t.work.Accesses) && err == nil; i++ {
-			_, err = bufferOf(t.work.Accesses[i].Storage).bind()
+			if a := &t.work.Accesses[i]; a.Region.Run > 0 {
+				_, err = bufferOf(a.Storage).bind()
+			}
 		}
 		return err
 	}
 	if err = s.bindMoves(t); err == nil && t.aliased {
-		var gather streams.Job
-		if gather.Moves, err = s.detour(t); err == nil {
-			err = s.runJob(&gather, t.direct)
-		}
+		err = s.runJob(&streams.Job{Moves: s.detour(t)}, t)
 	}
 	if err == nil {
-		err = s.runJob(&s.job, t.direct)
+		err = s.runJob(&s.job, t)
 	}
 	if err == nil && t.span != nil {
 		t.span.Launched(s.job.Moves[0].Kernel, 1)
@@ -88,67 +87,75 @@ func (s *Stream) runMoves(t *task) (err error) {
 	return err
 }
 
-// detour serves an op that reads what it writes. It returns moves that gather
-// every source into scratch memory, and makes the stream's job read from there.
-func (s *Stream) detour(t *task) (gather []streams.Move, err error) {
-	heap := s.sched.host.heaps[tensor.Host]
+// reserveScratch gets the memory for an op that reads what it writes, and
+// reports whether the op can go on. A device that has none to spare falls back
+// on the host's, for which the op has to be looked at again.
+func (s *Stream) reserveScratch(t *task) bool {
+	h, size := s.sched.host.heaps[tensor.Host], 0
 	if t.direct {
-		heap = s.device.heaps[tensor.Device]
+		h = s.device.heaps[tensor.Device]
 	}
-	size := 0
-	for i := range s.job.Moves {
-		if m := &s.job.Moves[i]; m.From != nil {
-			in, out, n := m.Through(ops.SrcSide, size)
-			size += (n + ops.MaxWidth - 1) &^ (ops.MaxWidth - 1)
-			gather = append(gather, streams.Move{Transfer: &in, From: m.From, Op: m.Op, Ctx: m.Ctx})
-			m.Transfer = &out
+	for i := range t.work.Moves {
+		if m := &t.work.Moves[i]; m.From != nil {
+			size += padded(m.Len() * m.BlockCount() * m.SrcWidth)
 		}
 	}
-	if t.scratch, err = s.sched.scratch(heap, size); err != nil {
-		return nil, err
+	var err error
+	s.sched.mu.Lock()
+	t.scratch, err = s.sched.fromPool(h, size, h.promised)
+	s.sched.mu.Unlock()
+	switch {
+	case err == nil:
+		t.scratchPool = h.pool
+	case t.direct:
+		t.direct, t.met = false, 0
+	default:
+		s.drop(t, t.verdict(s, opError("scratch memory for a source that overlaps its destination", err)))
 	}
-	t.scratchPool = heap.pool
-	for i := range gather {
-		gather[i].To = t.scratch
-	}
-	for i := range s.job.Moves {
-		if m := &s.job.Moves[i]; m.From != nil {
-			m.From = t.scratch
-		}
-	}
-	return gather, nil
+	return err == nil
 }
 
-// runJob runs moves to their end: on the stream's back end if they are direct,
-// and otherwise each on a device that takes it.
-func (s *Stream) runJob(job *streams.Job, direct bool) error {
-	if direct {
+func padded(size int) int { return (size + ops.MaxWidth - 1) &^ (ops.MaxWidth - 1) }
+
+// detour returns moves that gather every source into the task's scratch memory,
+// and makes the stream's job read from there.
+func (s *Stream) detour(t *task) (gather []streams.Move) {
+	at := 0
+	for i := range s.job.Moves {
+		if m := &s.job.Moves[i]; m.From != nil {
+			in, out, size := m.Through(ops.SrcSide, at)
+			at += padded(size)
+			gather = append(gather, streams.Move{Transfer: &in, To: t.scratch, From: m.From, Op: m.Op, Ctx: m.Ctx})
+			m.Transfer, m.From = &out, t.scratch
+		}
+	}
+	return gather
+}
+
+// runJob runs moves of a task to their end: on the stream's back end if the
+// task is direct, and otherwise each on a device that takes it.
+func (s *Stream) runJob(job *streams.Job, t *task) error {
+	if t.direct {
 		return streams.Run(s.backend, job)
 	}
+	holders := map[*streams.Memory]*device{}
+	t.eachAccess(func(_ *ops.Access, b *buffer) {
+		if m := b.memory.Load(); m != nil && b.far != nil {
+			holders[m] = b.far
+		}
+	})
 	for i := range job.Moves {
-		if err := s.sched.runAnywhere(job.Moves[i : i+1]); err != nil {
+		m := &job.Moves[i]
+		if err := s.sched.runAnywhere(job.Moves[i:i+1], holders[m.To], holders[m.From]); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// holder returns the device that has m, or nil if the host can touch it.
-func (s *Scheduler) holder(m *streams.Memory) *device {
-	if m != nil && !m.HostSide() {
-		for _, d := range s.devices {
-			if d.backend == m.Device {
-				return d
-			}
-		}
-	}
-	return nil
-}
-
-// runAnywhere runs the one move in a list.
-func (s *Scheduler) runAnywhere(move []streams.Move) error {
+// runAnywhere runs the one move in a list, between the memory of two devices, where nil is the host.
+func (s *Scheduler) runAnywhere(move []streams.Move, to, from *device) error {
 	m := &move[0]
-	to, from := s.holder(m.To), s.holder(m.From)
 	job := &streams.Job{Moves: move}
 	switch {
 	case to == nil && from == nil:
@@ -170,13 +177,4 @@ func (s *Scheduler) runAnywhere(move []streams.Move) error {
 		}
 	}
 	return nil
-}
-
-// scratch returns memory for the length of one op.
-func (s *Scheduler) scratch(h *memoryHeap, size int) (*streams.Memory, error) {
-	m, err := h.pool.Get(size, 0)
-	if err != nil {
-		return nil, opError("scratch memory for a source that overlaps its destination", err)
-	}
-	return m, nil
 }

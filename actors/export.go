@@ -50,7 +50,7 @@ func (s *Scheduler) Export(ctx context.Context, t tensor.Tensor) *Future[*Export
 		err := barrier.promise.err
 		release := sync.OnceFunc(func() { s.endExport(b) })
 		if err == nil {
-			result.value = newExport(t, b.memory.Load(), release)
+			result.value = newExport(t, release)
 		} else if b != nil {
 			release()
 		}
@@ -59,17 +59,27 @@ func (s *Scheduler) Export(ctx context.Context, t tensor.Tensor) *Future[*Export
 	return result
 }
 
-func newExport(t tensor.Tensor, m *streams.Memory, release func()) *Export {
-	layout, size := t.Layout(), t.DType().Size()
-	low, high := layout.Span()
-	return &Export{
-		Arg: argOf(t, m), Start: m.Address + uintptr(low*size), Size: (high - low) * size,
-		Kind: m.Kind, Device: m.Device.Info(), ReadOnly: bufferOf(t.Storage()).readOnly, release: release,
+func newExport(t tensor.Tensor, release func()) *Export {
+	b, layout, size := bufferOf(t.Storage()), t.Layout(), t.DType().Size()
+	e := &Export{Arg: argOf(t), Kind: b.kind, Device: b.sched.host.info, ReadOnly: b.readOnly, release: release}
+	if b.kind != tensor.Host {
+		e.Device = b.sched.devices[t.Storage().Place.Device].info
 	}
+	if low, high := layout.Span(); high > low {
+		e.Start, e.Size = e.Address-uintptr((layout.Offset-low)*size), (high-low)*size
+	}
+	return e
 }
 
-func argOf(t tensor.Tensor, m *streams.Memory) ops.Arg {
-	arg := ops.Arg{Tensor: t, Address: m.Address + uintptr(t.Offset()*t.DType().Size())}
+// argOf adds a tensor's memory, which is bound. An empty tensor gets none,
+// since nothing has waited for that memory or zeroed it.
+func argOf(t tensor.Tensor) ops.Arg {
+	arg := ops.Arg{Tensor: t}
+	if t.Len() == 0 {
+		return arg
+	}
+	m := bufferOf(t.Storage()).memory.Load()
+	arg.Address = m.Address + uintptr(t.Offset()*t.DType().Size())
 	if m.Ptr != nil {
 		arg.Storage = m.Bytes()[:t.Storage().Size:t.Storage().Size]
 	}

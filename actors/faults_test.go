@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -179,7 +180,7 @@ func TestBadInputIsAnError(t *testing.T) {
 		{r.FillZero(ctx, tensor.Tensor{}).Err(), tensor.ErrNoStorage, "dst"},
 		{r.Do(ctx, (*ops.Copy)(nil)).Err(), ops.ErrInvalid, "nil"},
 		{r.PrintSample(ctx, x, 3, 2).Err(), tensor.ErrView, "has 4"},
-		{r.read(x.Broadcast(1<<40, 4)).Err(), streams.ErrOutOfMemory, "storage of 16"},
+		{r.read(x.Broadcast(1<<40, 4)).Err(), streams.ErrOutOfMemory, "read"},
 		{actors.Read[float32](ctx, r.Scheduler, x).Err(), tensor.ErrDType, "F32 elements of a tensor of I32"},
 		{actors.At[int32](ctx, r.Scheduler, x).Err(), tensor.ErrView, "0 indices"},
 		{materialized.Err(), tensor.ErrView, "materialize: flip"},
@@ -247,4 +248,70 @@ func TestCloseCancelsWhenItsContextEnds(t *testing.T) {
 			r.t.Error("memory was not released")
 		}
 	})
+}
+
+func TestARetryDoesNotHideALateFailureFromAnEarlierReader(t *testing.T) {
+	d := newAsyncDevice()
+	verdicts := make(chan bool)
+	r := start(t, actors.Config{}, d)
+	x, y := r.arange(4), r.arange(4)
+	d.failLate = func() bool { return <-verdicts }
+	launched := func(stream int) {
+		done := make(chan struct{})
+		r.Stream(stream).Do(ctx, ops.Native{Launch: func(context.Context, uintptr, []ops.Arg, []ops.Arg) error { close(done); return nil }})
+		<-done
+	}
+	first, reader := r.Stream(0).Fill(ctx, x, tensor.Int(7)), r.Stream(1).Copy(ctx, y, x)
+	launched(1)
+	verdicts <- true
+	r.is(first.Wait(ctx), errInjected)
+	r.Stream(2).Fill(ctx, x, tensor.Int(9))
+	launched(2)
+	close(verdicts)
+	r.is(reader.Wait(ctx), actors.ErrBadData, errInjected)
+	r.holds(x, 9, 9, 9, 9)
+}
+
+func TestOneBadOpSparesThoseFusedWithIt(t *testing.T) {
+	r := start(t, actors.Config{}, &faulty{newAsyncDevice(), func(job *streams.Job) error {
+		if slices.ContainsFunc(job.Moves, func(m streams.Move) bool { return m.Op == "cast" }) {
+			return errInjected
+		}
+		return nil
+	}})
+	x := r.arange(4)
+	release := r.stall(0)
+	before, bad, after := r.Stream(0).FillZero(ctx, x.Index(0)), r.Stream(0).Cast(ctx, x.Index(1), x.Index(2)), r.Stream(0).FillZero(ctx, x.Index(3))
+	release()
+	r.ok(before, after)
+	r.is(bad.Wait(ctx), errInjected)
+}
+
+func TestTallShardsClearAMarkTogether(t *testing.T) {
+	r := start(t, actors.Config{})
+	x := r.Alloc(tensor.I32, 128256, 4)
+	r.FillZero(cancelled(), x)
+	for range 2 {
+		r.Fill(ctx, x.Shard(1, 0, 2), tensor.Int(1))
+	}
+	r.holds(x.Index(9).Slice(0, 0, 2), 1, 1)
+	r.is(r.read(x.Index(9)).Wait(ctx), actors.ErrBadData)
+	r.FillZero(ctx, x.Shard(1, 1, 2))
+	r.holds(x.Index(9), 1, 1, 0, 0)
+}
+
+func TestMarksDoNotReachTheNextMemoryAtAnAddress(t *testing.T) {
+	r := start(t, actors.Config{})
+	const n = 140_000
+	heap := make([]int32, n+1000)
+	a, b := actors.Wrap(r.Scheduler, heap[:n]), actors.Wrap(r.Scheduler, heap[n+500:])
+	r.Fill(ctx, a.SliceStep(0, 0, n, 2), tensor.Float(0.5))
+	for i := range 64 { // enough to widen the first mark over the gap
+		r.Fill(ctx, b.Index(2*i), tensor.Float(0.5))
+	}
+	r.holds(actors.Wrap(r.Scheduler, heap[n+100:n+102]), 0, 0)
+	r.is(a.Free(), nil)
+	other := actors.Wrap(r.Scheduler, heap[:2])
+	r.is(r.FillZero(ctx, a).Err(), tensor.ErrFreed)
+	r.holds(other, 0, 0)
 }

@@ -73,7 +73,7 @@ func (s *Stream) launchMoves(t *task) {
 
 // fuses reports whether t can join a launch that starts at a ticket without making any op wait longer.
 func (s *Stream) fuses(t *task, first uint64) bool {
-	if !t.small || !t.direct || t.aliased || t.err != nil {
+	if !t.small || !t.direct || t.aliased || t.alone || t.err != nil {
 		return false
 	}
 	for i := range t.after {
@@ -85,14 +85,14 @@ func (s *Stream) fuses(t *task, first uint64) bool {
 }
 
 // abandon puts the tasks of a launch that failed back before the current task.
-// A lone one is dropped. Fused ones are launched again one by one, since the
-// fault may be another's, and none of them reads what they write.
+// A lone one is dropped. Several are launched again one by one, which is safe
+// since none reads what any writes.
 func (s *Stream) abandon(tasks []*task, err error) {
-	for _, t := range tasks {
-		t.alone = true
-	}
 	if len(tasks) == 1 {
 		s.drop(tasks[0], err)
+	}
+	for _, t := range tasks {
+		t.alone = true
 	}
 	if s.current != nil {
 		tasks = append(tasks, s.current)
@@ -132,10 +132,7 @@ func (s *Stream) launch(f *flight, native func(stream uintptr) error) (err error
 		s.job.Timed = s.job.Timed || t.span.Traced()
 	}
 	if lead.aliased {
-		gather := streams.Job{After: s.job.After, Timed: s.job.Timed}
-		if gather.Moves, err = s.detour(lead); err != nil {
-			return err
-		}
+		gather := streams.Job{After: s.job.After, Moves: s.detour(lead), Timed: s.job.Timed}
 		if f.prelude, err = s.backend.Launch(&gather); err != nil {
 			return err
 		}
@@ -151,7 +148,6 @@ func (s *Stream) launch(f *flight, native func(stream uintptr) error) (err error
 func (s *Stream) takeOff(f *flight) {
 	moves := s.job.Moves
 	for _, t := range f.tasks {
-		t.unmark()
 		if t.span != nil && len(moves) > 0 {
 			t.span.Launched(moves[0].Kernel, len(f.tasks))
 		} else if t.span != nil {
@@ -222,7 +218,8 @@ func (f *flight) wait() (elapsed time.Duration, err error) {
 	return elapsed, err
 }
 
-// land ends a task that was launched before its dependencies had ended.
+// land ends a task that was launched before its dependencies had ended. Only
+// now may it clear marks, which an earlier reader has yet to see until then.
 func (s *Stream) land(t *task, elapsed time.Duration, err error, woken *[]*Stream) {
 	if err != nil {
 		err = opError(t.name, err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -46,6 +47,9 @@ func (f *Future[T]) Done() <-chan struct{} { return f.promise.done() }
 // Err returns f's error without blocking, or nil if f has not resolved. An op
 // that was refused has its error by the time that its submission returns.
 func (f *Future[T]) Err() error {
+	if p := &f.promise; p.state.Load() == cancellable && p.ctx != nil && p.ctx.Err() != nil {
+		p.cancel(dropped(p.ctx))
+	}
 	if f.promise.isResolved() {
 		return f.promise.err
 	}
@@ -101,7 +105,7 @@ func Then[T, U any](ctx context.Context, f *Future[T], step func(ctx context.Con
 	if !r.adopt(p) {
 		r = nil
 	}
-	f.promise.subscribe(func() {
+	f.promise.subscribeUnless(p, func() {
 		switch {
 		case f.promise.err != nil:
 			p.cancel(f.promise.err)
@@ -158,9 +162,13 @@ func All[T any](futures ...*Future[T]) *Future[[]T] {
 
 // First resolves to the outcome of whichever future resolves first. The others go on.
 func First[T any](first *Future[T], others ...*Future[T]) *Future[T] {
-	winner := derived[T](nil)
-	for _, f := range append([]*Future[T]{first}, others...) {
-		f.promise.subscribe(func() {
+	futures, needs := append([]*Future[T]{first}, others...), first.promise.needs()
+	if slices.ContainsFunc(others, func(f *Future[T]) bool { return f.promise.needs() != needs }) {
+		needs = nil
+	}
+	winner := derived[T](needs)
+	for _, f := range futures {
+		f.promise.subscribeUnless(&winner.promise, func() {
 			if winner.promise.start() {
 				winner.value = f.value
 				winner.promise.resolve(f.promise.err)

@@ -3,6 +3,7 @@ package actors
 import (
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/sluice/sluice/streams"
 	"github.com/sluice/sluice/tensor"
@@ -15,6 +16,8 @@ type memoryHeap struct {
 	device *device
 	kind   tensor.Kind
 	pool   *streams.Pool
+	// binding lets one stream at a time redeem a promise. It is taken before the scheduler's lock.
+	binding sync.Mutex
 
 	// The scheduler's lock guards the rest.
 	pending  int       // bytes of freed buffers whose ops are in flight
@@ -55,6 +58,8 @@ func (h *memoryHeap) takeBack(b *buffer) {
 	switch m := b.memory.Load(); {
 	case m == nil:
 		h.promised -= b.size()
+	case m.File != nil: // removing a file takes too long to hold the lock
+		b.sched.background.Go(func() { h.pool.Put(m) })
 	case m.Size > 0:
 		h.pool.Put(m)
 	}
@@ -70,6 +75,9 @@ func (b *buffer) inherit(earlier fences) {
 // reuse gives b the memory of a freed buffer that only one stream still uses,
 // which costs an op on that stream no wait.
 func (h *memoryHeap) reuse(b *buffer, stream *Stream) bool {
+	if h.promised > 0 { // the promises count on all that is pending
+		return false
+	}
 	size := streams.BlockSize(b.size())
 	for _, old := range slices.Backward(h.recent) {
 		m := old.memory.Load()
@@ -101,14 +109,14 @@ func (s *Scheduler) provide(b *buffer, storage *tensor.Storage, stream *Stream, 
 	case stream != nil && h.reuse(b, stream):
 	default:
 		m, err := s.fromPool(h, b.size(), h.promised)
+		if errors.Is(err, streams.ErrOutOfMemory) && s.phase != shut {
+			m, err = s.afterFrees(b, err)
+		}
 		if s.phase == shut {
 			if m != nil {
 				h.pool.Put(m)
 			}
 			return ErrClosed
-		}
-		if errors.Is(err, streams.ErrOutOfMemory) {
-			m, err = s.afterFrees(b, err)
 		}
 		if err != nil {
 			return err
@@ -141,7 +149,7 @@ func (s *Scheduler) afterFrees(b *buffer, lack error) (*streams.Memory, error) {
 	h := b.heap
 	earlier := s.collect(h)
 	if len(earlier) == 0 { // frees may have ended since the first try
-		return h.pool.Get(b.size(), h.promised)
+		return s.fromPool(h, b.size(), h.promised)
 	}
 	if use := h.pool.Usage(); use.Limit > 0 && use.InUse+h.promised-h.pending+b.size() > use.Limit {
 		return nil, lack
@@ -177,13 +185,15 @@ func (b *buffer) bind() (*streams.Memory, error) {
 		return m, nil
 	}
 	s, h := b.sched, b.heap
+	h.binding.Lock()
+	defer h.binding.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if m := b.memory.Load(); m != nil {
 		return m, nil
 	}
 	s.collect(h)
-	m, err := h.pool.Get(b.size(), 0)
+	m, err := s.fromPool(h, b.size(), h.promised-b.size())
 	if err != nil {
 		return nil, err
 	}

@@ -46,8 +46,6 @@ type mailbox struct {
 	// taken is the future of the task that left the queue last.
 	taken      *promise
 	room, idle chan struct{}
-	// cancelOp cancels the context of the custom op that is running.
-	cancelOp context.CancelCauseFunc
 }
 
 // PostUserMessage admits an op. A full queue refuses it, because an actor must not block.
@@ -137,7 +135,7 @@ func (s *Stream) enqueue(first, last *task, n int, wake *startList) {
 // pop needs m.mu and a task in the queue.
 func (m *mailbox) pop() *task {
 	t := m.head
-	m.head, m.taken, t.next = t.next, t.promise, nil
+	m.head, m.taken, t.next = t.next, t.future(), nil
 	return t
 }
 
@@ -224,22 +222,12 @@ func (s *Stream) cancelQueued(err error) {
 	m.mu.Lock()
 	promises := []*promise{m.taken}
 	for t := m.head; t != nil; t = t.next {
-		promises = append(promises, t.promise)
+		promises = append(promises, t.future())
 	}
 	m.mu.Unlock()
 	for _, p := range promises {
 		if p != nil {
 			p.cancel(err)
 		}
-	}
-}
-
-// interrupt cancels the context of the custom op that is running, if there is one.
-func (s *Stream) interrupt() {
-	s.mailbox.mu.Lock()
-	cancel := s.mailbox.cancelOp
-	s.mailbox.mu.Unlock()
-	if cancel != nil {
-		cancel(ErrClosed)
 	}
 }

@@ -28,6 +28,8 @@ type marks struct {
 type mark struct {
 	region region.Region
 	runs   region.Runs // if set, what is left of region
+	// healed lists disjoint parts of region that were overwritten, with too many runs to subtract.
+	healed []region.Region
 	// Ops after first see the mark, and writes after last clear it. They differ once marks merge.
 	first, last uint64
 	cause       error
@@ -36,6 +38,9 @@ type mark struct {
 }
 
 func (m *mark) overlaps(r *region.Region) bool {
+	if slices.ContainsFunc(m.healed, func(h region.Region) bool { return h.Contains(r, maxRuns) }) {
+		return false
+	}
 	if m.runs != nil {
 		return m.runs.Overlaps(r)
 	}
@@ -51,7 +56,7 @@ func (m *mark) listRuns() (region.Runs, bool) {
 
 // absorb widens m to hold a later mark too.
 func (m *mark) absorb(later *mark) {
-	m.last, m.stale = max(m.last, later.last), m.stale || later.stale
+	m.last, m.stale, m.healed = max(m.last, later.last), m.stale || later.stale, nil
 	if m.runs == nil && later.runs == nil && m.region.Covers(&later.region) {
 		return
 	}
@@ -64,14 +69,46 @@ func (m *mark) absorb(later *mark) {
 	}
 }
 
+// subtract takes r, whose runs are given, out of m as far as the limits allow, and reports whether nothing is left.
+func (m *mark) subtract(r *region.Region, written func() (region.Runs, bool)) bool {
+	if r.Covers(&m.region) {
+		return true
+	}
+	if cut, listed := written(); listed {
+		if runs, listed := m.listRuns(); listed {
+			if runs = runs.Minus(cut); len(runs) <= maxRuns {
+				m.runs = runs
+				return len(runs) == 0
+			}
+		}
+	}
+	if len(m.healed) == maxMarks || !m.region.Covers(r) || slices.ContainsFunc(m.healed, func(h region.Region) bool { return h.Overlaps(r) }) {
+		return false
+	}
+	m.healed = append(m.healed, *r)
+	left := m.region.End - m.region.Start
+	for i := range m.healed {
+		left -= m.healed[i].Least()
+	}
+	return left == 0
+}
+
 func (ms *marks) add(r *region.Region, ticket uint64, cause error, stale bool) {
 	ms.mu.Lock()
 	defer ms.mu.Unlock()
 	at, _ := slices.BinarySearchFunc(ms.list, ticket, func(m mark, t uint64) int { return cmp.Compare(m.first, t) })
 	ms.list = slices.Insert(ms.list, at, mark{region: *r, first: ticket, last: ticket, cause: cause, stale: stale})
 	if len(ms.list) > maxMarks {
-		ms.list[0].absorb(&ms.list[1])
-		ms.list = slices.Delete(ms.list, 1, 2)
+		// Ops whose tickets lie between those of two marks are the ones that merging can wrong.
+		gap := func(i int) int { return int(ms.list[i+1].first - ms.list[i].last) }
+		best := 0
+		for i := range maxMarks {
+			if gap(i) < gap(best) {
+				best = i
+			}
+		}
+		ms.list[best].absorb(&ms.list[best+1])
+		ms.list = slices.Delete(ms.list, best+1, best+2)
 	}
 	ms.any.Store(true)
 }
@@ -95,20 +132,9 @@ func (ms *marks) clear(r *region.Region, ticket uint64) {
 	defer ms.mu.Unlock()
 	kept := ms.list[:0]
 	for _, m := range ms.list {
-		if m.last < ticket && m.overlaps(r) {
-			if r.Covers(&m.region) {
-				continue
-			}
-			cut, listed := written()
-			if runs, listedToo := m.listRuns(); listed && listedToo {
-				if runs = runs.Minus(cut); len(runs) == 0 {
-					continue
-				} else if len(runs) <= maxRuns {
-					m.runs = runs
-				}
-			}
+		if m.last >= ticket || !m.overlaps(r) || !m.subtract(r, written) {
+			kept = append(kept, m)
 		}
-		kept = append(kept, m)
 	}
 	clear(ms.list[len(kept):])
 	ms.list = kept

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"unsafe"
 
@@ -83,7 +85,9 @@ func (w signalWriter) Write(line []byte) (int, error) { w <- string(line); retur
 func TestTheCollectorCatchesAForgottenFree(t *testing.T) {
 	logged := make(signalWriter, 1)
 	r := start(t, actors.Config{Logger: slog.New(slog.NewTextHandler(logged, &slog.HandlerOptions{Level: slog.LevelWarn}))})
-	r.is(r.Alloc(tensor.U8, 1<<20).Err(), nil)
+	prepared, err := r.Prepare("holds it too", actors.Step{Op: ops.FillZero{Dst: r.Alloc(tensor.U8, 1<<20)}})
+	r.is(err, nil)
+	r.ok(prepared.Replay(ctx), prepared.Replay(ctx))
 	for len(logged) == 0 {
 		runtime.GC()
 	}
@@ -198,5 +202,88 @@ func TestContainers(t *testing.T) {
 		r.holds(full.Get("later"), 0, 0, 0)
 		r.holds(moved.Get("w"), 0, 0)
 		r.says(r.ZeroAll(ctx, &model).Wait(ctx), `tensor "w"`)
+	})
+}
+
+func TestPromisedMemoryIsKept(t *testing.T) {
+	onEach(t, actors.Config{MemoryLimit: 8192}, func(r rig) {
+		other, old := r.Alloc(tensor.I32, 1024), r.arange(1024)
+		release := r.stall(0)
+		r.Stream(0).FillZero(ctx, old)
+		r.is(old.Free(), nil)
+		a, b := r.Alloc(tensor.U8, 2050), r.Alloc(tensor.U8, 2046)
+		_, late := r.Stream(0).Materialize(ctx, other)
+		r.is(late.Err(), streams.ErrOutOfMemory)
+		first, second := r.Stream(1).FillZero(ctx, a.Index(0)), r.Stream(2).FillZero(ctx, b)
+		r.ok(r.Stream(3).FillZero(ctx, b.Slice(0, 0, 0)), r.Stream(3).Fill(ctx, other.Index(0), tensor.Int(1)))
+		r.ok(r.Stream(3).Copy(ctx, other, other.Flip(0))) // its scratch memory does not fit on the device
+		release()
+		r.ok(first, second)
+		r.holds(other.Index(-1), 1)
+		runtime.KeepAlive([]tensor.Tensor{a, b})
+	})
+}
+
+func TestAnEmptyViewExposesNoMemory(t *testing.T) {
+	r := start(t, actors.Config{})
+	lease, err := r.Export(ctx, r.Alloc(tensor.I32, 16).Slice(0, 0, 0)).Await(ctx)
+	r.is(err, nil)
+	if lease.Release(); lease.Storage != nil || lease.Size != 0 {
+		t.Errorf("got %+v", lease)
+	}
+}
+
+func TestFreeDoesNotRaceTheCollector(t *testing.T) {
+	r := start(t, actors.Config{})
+	var stop atomic.Bool
+	var all sync.WaitGroup
+	for range 16 {
+		all.Go(func() {
+			for !stop.Load() {
+				if err := r.Alloc(tensor.U8, 64).Free(); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	for range 10 {
+		runtime.GC()
+	}
+	stop.Store(true)
+	all.Wait()
+}
+
+type slowAlloc struct {
+	streams.Device
+	gate chan struct{}
+}
+
+func (d slowAlloc) Alloc(kind tensor.Kind, size int) (*streams.Memory, error) {
+	if size >= 1<<20 {
+		d.gate <- struct{}{}
+		<-d.gate
+	}
+	return d.Device.Alloc(kind, size)
+}
+
+func TestASlowAllocatorHoldsUpNobodyElse(t *testing.T) {
+	d := slowAlloc{cpu.New(), make(chan struct{})}
+	r := start(t, actors.Config{}, d)
+	x := r.arange(2)
+	go r.Alloc(tensor.U8, 1<<20)
+	<-d.gate
+	r.is(x.Free(), nil)
+	r.holds(r.arange(2), 0, 1)
+	close(d.gate)
+}
+
+func TestACastDequantizes(t *testing.T) {
+	onEach(t, actors.Config{}, func(r rig) {
+		stored, _ := r.MaterializeAs(ctx, ops.Materialize{Src: r.arange(2, 2), DType: tensor.I8})
+		q := stored.Quantized(tensor.Scheme{Scale: []float64{10, 100}, ZeroPoint: []float64{1}})
+		kept, _ := r.Materialize(ctx, q.Permute(1, 0))
+		values, _ := r.MaterializeAs(ctx, ops.Materialize{Src: kept, DType: tensor.I32})
+		r.holds(values, -10, 100, 0, 200)
+		r.is(r.Copy(ctx, kept, q.Unsqueeze(0)).Err(), tensor.ErrDType)
 	})
 }

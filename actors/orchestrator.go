@@ -22,8 +22,8 @@ import (
 func (s *Scheduler) Run(ctx context.Context, name string, body func(ctx context.Context) error) *Completion {
 	outer := scopeOf(ctx)
 	r := &run{sched: s, open: 1, result: derived[struct{}](nil)}
-	outer.run.adopt(&r.result.promise)
 	r.result.promise.start()
+	outer.run.adopt(&r.result.promise)
 	ctx, r.endSpan = s.recorder.StartRun(ctx, name)
 	ctx, r.cancel = context.WithCancelCause(ctx)
 	err := s.register(r, outer)
@@ -53,6 +53,8 @@ type run struct {
 	open  int        // the body and the unresolved steps; the run ends when it reaches 0
 	steps []*promise // includes all that are unresolved
 	err   error
+	// dropping is set once the context has ended.
+	dropping error
 }
 
 func (s *Scheduler) register(r *run, outer scope) error {
@@ -79,8 +81,8 @@ func (r *run) adopt(p *promise) bool {
 		return false
 	}
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	if r.open == 0 {
+		r.mu.Unlock()
 		return false
 	}
 	if len(r.steps) > 2*r.open+16 {
@@ -88,6 +90,11 @@ func (r *run) adopt(p *promise) bool {
 	}
 	p.run, r.steps = r, append(r.steps, p)
 	r.open++
+	dropping := r.dropping
+	r.mu.Unlock()
+	if dropping != nil {
+		p.cancel(dropping)
+	}
 	return true
 }
 
@@ -108,6 +115,7 @@ func (r *run) settle(err error) {
 func (r *run) dropSteps(err error) {
 	r.mu.Lock()
 	steps := slices.Clone(r.steps)
+	r.dropping = err
 	r.mu.Unlock()
 	for _, p := range steps {
 		p.cancel(err)

@@ -3,6 +3,7 @@ package actors_test
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -76,7 +77,7 @@ func TestAStepCannotAwaitAnother(t *testing.T) {
 		if err := r.Close(ctx); !errors.Is(err, actors.ErrDeadlock) {
 			return err
 		}
-		return actors.All(step).Wait(ctx)
+		return actors.First(actors.All(step)).Wait(ctx)
 	}).Wait(ctx), actors.ErrDeadlock)
 }
 
@@ -182,4 +183,44 @@ func TestReplayIsOrderedLikeFreshOps(t *testing.T) {
 		_, err = r.Prepare("bad", actors.Step{Op: ops.FillZero{Dst: x}}, actors.Step{Op: ops.FillZero{Dst: x.Flip(1)}})
 		r.says(err, "step 1: fill_zero")
 	})
+}
+
+func TestACancelledRunAlwaysEnds(t *testing.T) {
+	r := start(t, actors.Config{QueueDepth: 1 << 20})
+	x, y := r.arange(64), r.arange(1)
+	prepared, err := r.Prepare("stuck", actors.Step{Op: ops.FillZero{Dst: y}, Stream: r.Stream(0)})
+	r.is(err, nil)
+	r.stall(0)
+	for range 300 {
+		runCtx, cancel := context.WithCancel(ctx)
+		var inner []*actors.Completion
+		r.is(r.Run(runCtx, "outer", func(ctx context.Context) error {
+			go cancel()
+			for range 10 {
+				inner = append(inner, r.Run(ctx, "inner", func(context.Context) error { return nil }))
+				r.Sample(ctx, ops.PrintSample{Src: x, Count: 64, Writer: io.Discard})
+			}
+			r.Stream(0).FillZero(ctx, y)
+			prepared.Replay(ctx)
+			return nil
+		}).Wait(ctx), context.Canceled)
+		for _, f := range inner {
+			r.ok(f)
+		}
+	}
+}
+
+func TestAStuckWriterHoldsItsSubmitterBack(t *testing.T) {
+	r := start(t, actors.Config{QueueDepth: 2})
+	lines := make(signalWriter)
+	op := ops.PrintSample{Src: r.arange(1), Count: 1, Writer: lines}
+	opCtx, cancel := context.WithCancel(ctx)
+	first, second := r.Sample(ctx, op), r.Sample(opCtx, op)
+	r.is(r.Sample(actors.FailFast(ctx), op).Err(), actors.ErrQueueFull)
+	cancel()
+	r.is(second.Wait(ctx), context.Canceled)
+	if line := <-lines; line != "0\n" {
+		t.Errorf("wrote %q", line)
+	}
+	r.ok(first)
 }

@@ -3,6 +3,7 @@ package actors
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 
 	"github.com/sluice/sluice/ops"
@@ -18,7 +19,9 @@ type Step struct {
 // Prepared is a pipeline that has been validated, lowered and ordered, and can
 // be replayed any number of times, from any goroutine. It does not retain its
 // tensors: a replay after one of them is freed fails.
-type Prepared struct {
+type Prepared struct{ pipeline *pipeline }
+
+type pipeline struct {
 	sched   *Scheduler
 	name    string
 	steps   []preparedStep
@@ -49,7 +52,7 @@ type preparedLane struct {
 
 // Prepare validates, lowers and orders steps once, for [Prepared.Replay]. The name is that of each replay's span.
 func (s *Scheduler) Prepare(name string, steps ...Step) (*Prepared, error) {
-	p := &Prepared{sched: s, name: name, steps: make([]preparedStep, len(steps))}
+	p := &pipeline{sched: s, name: name, steps: make([]preparedStep, len(steps))}
 	for i, step := range steps {
 		if err := p.lower(&p.steps[i], step); err != nil {
 			return nil, fmt.Errorf("prepare %s: step %d: %w", name, i, err)
@@ -63,10 +66,19 @@ func (s *Scheduler) Prepare(name string, steps ...Step) (*Prepared, error) {
 		}
 	}
 	p.tiny = total <= tinyReplay
-	return p, nil
+	// A linked pipeline keeps its tensors reachable, which would hide a forgotten Free.
+	handle := &Prepared{p}
+	runtime.AddCleanup(handle, func(p *pipeline) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if p.linked {
+			p.unlink()
+		}
+	}, p)
+	return handle, nil
 }
 
-func (p *Prepared) lower(out *preparedStep, step Step) error {
+func (p *pipeline) lower(out *preparedStep, step Step) error {
 	if isNil(step.Op) {
 		return errNilOp
 	}
@@ -89,7 +101,7 @@ func (p *Prepared) lower(out *preparedStep, step Step) error {
 
 // order chooses streams and finds dependencies. It passes the steps through
 // conflict tables of its own twice, so that the second pass sees the first.
-func (p *Prepared) order() {
+func (p *pipeline) order() {
 	tables := map[*space]*conflicts{}
 	seen := map[*buffer]bool{}
 	// Each stream has a stand-in on which nothing ever finishes.
@@ -136,7 +148,7 @@ func (t *traits) eachAccess(f func(*ops.Access, *buffer)) {
 
 // assign settles the stream of step i: that of its latest dependency, or of the
 // step before if it is small, or else the next in turn.
-func (p *Prepared) assign(i int, after fences) {
+func (p *pipeline) assign(i int, after fences) {
 	step := &p.steps[i]
 	if step.stream == nil {
 		home := p.sched.homeOf(&step.traits)

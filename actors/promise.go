@@ -2,6 +2,7 @@ package actors
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -29,8 +30,14 @@ type waiters struct {
 
 	mu        sync.Mutex
 	done      chan struct{}
-	callbacks []func()
+	callbacks []callback
 	unwatch   func() bool
+}
+
+// callback is a function to call on resolution. It may be forgotten once unless has resolved.
+type callback struct {
+	call   func()
+	unless *promise
 }
 
 var closedChannel = func() chan struct{} {
@@ -76,7 +83,7 @@ func (w *waiters) wake() {
 		unwatch()
 	}
 	for _, callback := range callbacks {
-		callback()
+		callback.call()
 	}
 }
 
@@ -103,13 +110,20 @@ func (p *promise) lockWaiters() *waiters {
 }
 
 // subscribe calls f when p has resolved, on whichever goroutine that happens. It must not block.
-func (p *promise) subscribe(f func()) {
+func (p *promise) subscribe(f func()) { p.subscribeUnless(nil, f) }
+
+// subscribeUnless is subscribe for a call that has no effect once other has resolved.
+func (p *promise) subscribeUnless(other *promise, f func()) {
 	w := p.lockWaiters()
 	if w == nil {
 		f()
 		return
 	}
-	w.callbacks = append(w.callbacks, f)
+	if len(w.callbacks) == cap(w.callbacks) {
+		w.callbacks = slices.DeleteFunc(w.callbacks, func(c callback) bool { return c.unless != nil && c.unless.isResolved() })
+		w.callbacks = slices.Grow(w.callbacks, len(w.callbacks))
+	}
+	w.callbacks = append(w.callbacks, callback{f, other})
 	w.mu.Unlock()
 }
 

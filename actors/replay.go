@@ -2,6 +2,7 @@ package actors
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -11,9 +12,11 @@ import (
 
 // replay is one execution of a prepared pipeline.
 type replay struct {
-	result  Completion
-	lanes   atomic.Int32 // the streams that have steps left
-	endSpan func(error)
+	result   Completion
+	lanes    atomic.Int32 // the streams that have steps left
+	endSpan  func(error)
+	claiming sync.Once
+	claimed  bool
 
 	mu     sync.Mutex
 	err    error
@@ -31,24 +34,33 @@ func (r *replay) fail(ticket uint64, err error) {
 func (r *replay) leave() {
 	if r.lanes.Add(-1) == 0 {
 		r.endSpan(r.err)
-		r.result.promise.resolve(r.err)
+		if r.claim() {
+			r.result.promise.resolve(r.err)
+		}
 	}
+}
+
+// claim reports whether the replay, rather than a cancellation, is to resolve the result.
+func (r *replay) claim() bool {
+	r.claiming.Do(func() { r.claimed = r.result.promise.start() })
+	return r.claimed
 }
 
 // Replay admits all the steps, with no other op between them, and resolves when
 // they have ended, to the error of the first that failed. It waits until each
 // of its streams has room for one op, and may then overfill them.
 func (p *Prepared) Replay(ctx context.Context) *Completion {
-	s, within := p.sched, scopeOf(ctx)
-	ran, err := p.tryAtOnce(ctx, within)
-	if ran && err == nil {
-		return succeeded
-	}
-	r := new(replay)
-	r.result.promise.start()
+	defer runtime.KeepAlive(p)
+	return p.pipeline.replay(ctx)
+}
+
+func (p *pipeline) replay(ctx context.Context) *Completion {
+	s, within, r := p.sched, scopeOf(ctx), new(replay)
+	r.result.promise.ctx = ctx
 	within.run.adopt(&r.result.promise)
+	ran, err := p.tryAtOnce(ctx, within)
 	if ran {
-		r.result.promise.resolve(err)
+		r.result.promise.cancel(err)
 		return &r.result
 	}
 	r.lanes.Store(int32(len(p.lanes)) + 1)
@@ -89,7 +101,7 @@ func (p *Prepared) Replay(ctx context.Context) *Completion {
 }
 
 // awaitTurn returns when the pipeline can be admitted, or why it cannot. It needs the scheduler's lock.
-func (p *Prepared) awaitTurn(ctx context.Context, within scope) error {
+func (p *pipeline) awaitTurn(ctx context.Context, within scope) error {
 	for i := 0; p.sched.accepts(within.run); i++ {
 		if i == len(p.lanes) {
 			for _, b := range p.buffers {
@@ -110,7 +122,7 @@ func (p *Prepared) awaitTurn(ctx context.Context, within scope) error {
 }
 
 // undisturbed reports whether the steps can conflict only with each other and with the replay before.
-func (p *Prepared) undisturbed() bool {
+func (p *pipeline) undisturbed() bool {
 	if p.linked {
 		return true
 	}
@@ -122,13 +134,13 @@ func (p *Prepared) undisturbed() bool {
 	return true
 }
 
-func (p *Prepared) newTask(ctx context.Context, r *replay, i int) *task {
+func (p *pipeline) newTask(ctx context.Context, r *replay, i int) *task {
 	t := taskPool.Get().(*task)
 	t.traits, t.ctx, t.replay = p.steps[i].traits, ctx, r
 	return t
 }
 
-func (p *Prepared) admitAsPlanned(ctx context.Context, r *replay, wake *startList) {
+func (p *pipeline) admitAsPlanned(ctx context.Context, r *replay, wake *startList) {
 	s, n := p.sched, len(p.steps)
 	base := s.ticket + 1
 	s.ticket += uint64(n)
@@ -157,9 +169,9 @@ func (p *Prepared) admitAsPlanned(ctx context.Context, r *replay, wake *startLis
 	p.link(base, false)
 }
 
-func (p *Prepared) tickets(i int) uint64 { return p.base + uint64(i) }
+func (p *pipeline) tickets(i int) uint64 { return p.base + uint64(i) }
 
-func (p *Prepared) admitEach(ctx context.Context, r *replay, spans []*tracing.Op, wake *startList) {
+func (p *pipeline) admitEach(ctx context.Context, r *replay, spans []*tracing.Op, wake *startList) {
 	s := p.sched
 	base, ends := s.ticket+1, map[int]bool{}
 	for _, lane := range p.lanes {
@@ -178,7 +190,7 @@ func (p *Prepared) admitEach(ctx context.Context, r *replay, spans []*tracing.Op
 	}
 }
 
-func (p *Prepared) link(base uint64, recorded bool) {
+func (p *pipeline) link(base uint64, recorded bool) {
 	if !p.linked {
 		for _, b := range p.buffers {
 			b.space.replayed = p
@@ -194,7 +206,7 @@ func (sp *space) catchUp() {
 	}
 }
 
-func (p *Prepared) unlink() {
+func (p *pipeline) unlink() {
 	p.linked = false
 	for _, b := range p.buffers {
 		b.space.replayed = nil

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
 
@@ -28,11 +27,13 @@ type Scheduler struct {
 	streams  []*Stream
 	// background counts the goroutines that Close waits for, apart from the streams' own.
 	background sync.WaitGroup
-	aborted    atomic.Bool
-	closing    chan struct{} // closed by the first Close
-	closed     chan struct{} // closed when that has finished
-	closeErr   error
-	printer    printer
+	// lifetime ends when Close gives up waiting, or has finished.
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	closing     chan struct{} // closed by the first Close
+	closed      chan struct{} // closed when that has finished
+	closeErr    error
+	printer     printer
 
 	// mu makes recording an op's accesses and queueing it one step, so that the
 	// conflict tables and the mailboxes agree on the order. It is taken before
@@ -62,7 +63,8 @@ func Start(config Config) (*Scheduler, error) {
 		config: config, system: config.System, closing: make(chan struct{}), closed: make(chan struct{}),
 		runs: map[*run]struct{}{}, buffers: map[*buffer]struct{}{},
 	}
-	s.sched, s.changed.L, s.printer.last = s, &s.mu, map[any]*promise{}
+	s.sched, s.changed.L, s.printer = s, &s.mu, printer{sched: s, queues: map[any]*lineQueue{}}
+	s.lifetime, s.endLifetime = context.WithCancel(context.Background())
 	for _, backend := range config.Devices {
 		if backend != nil {
 			s.addDevice(backend)

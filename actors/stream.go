@@ -77,6 +77,7 @@ func (s *Stream) receive(ctx actor.Context) {
 		t.err = s.runMoves(t)
 	case t.err != nil:
 		s.bury(t)
+	case t.aliased && t.scratch == nil && !s.reserveScratch(t):
 	case !t.alone && !s.approve(t):
 	case t.work.Custom != nil:
 		s.runCustom(t)
@@ -127,7 +128,9 @@ func (s *Stream) blame(t *task, err error) error {
 	if p, ok := err.(*PanicError); ok { //nolint:errorlint // a wrapped panic has been logged by its own op
 		s.sched.config.Logger.Error("sluice: an op panicked", "op", t.name, "panic", p)
 	}
-	s.sched.noticeLoss(s.device)
+	for _, d := range s.sched.devices {
+		s.sched.noticeLoss(d)
+	}
 	return opError(t.name, err)
 }
 

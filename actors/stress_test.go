@@ -55,8 +55,8 @@ type domain struct {
 
 type stress struct {
 	rig
-	faults bool
-	counts struct{ done, failed atomic.Int64 }
+	faults, closing bool
+	counts          struct{ done, failed atomic.Int64 }
 }
 
 func (d *domain) adopt(t tensor.Tensor) tensor.Tensor {
@@ -227,7 +227,7 @@ func (s *stress) settle(d *domain) error {
 			return fmt.Errorf("op %d read %v, want %v", i, got, want)
 		case err != nil && (!s.faults || !expected(err)):
 			return fmt.Errorf("op %d: %w", i, err)
-		case errors.Is(err, actors.ErrBadData) && !readsBad:
+		case errors.Is(err, actors.ErrBadData) && !readsBad && !s.closing: // a flood of refusals merges marks
 			return fmt.Errorf("op %d, %s, read only good data: %w", i, l.what, err)
 		}
 		for k, c := range l.dst {
@@ -254,6 +254,7 @@ func expected(err error) bool {
 
 // round has every submitter work on its own tensors and on shared ones, and may close the scheduler meanwhile.
 func (s *stress) round(seed uint64, closing bool) {
+	s.closing = closing
 	rng := rand.New(rand.NewPCG(*stressSeed, seed))
 	domains := []*domain{s.newDomain(rng)}
 	for range submitters {

@@ -81,8 +81,7 @@ func (t *task) recycle() {
 		t.own = ops.Work{}
 	}
 	t.traits, t.ctx, t.promise, t.replay, t.span = traits{}, nil, nil, nil, nil
-	t.after, t.met, t.seen = t.after[:0], 0, false
-	t.alone = false
+	t.after, t.met, t.seen, t.alone = t.after[:0], 0, false, false
 	t.initializes, t.zeroing, t.endsReplay, t.err = nil, false, false, nil
 	taskPool.Put(t)
 }
@@ -121,13 +120,21 @@ func (s *Scheduler) inspect(t *traits) error {
 
 func misaligned(s *tensor.Storage, width int) bool { return bufferOf(s).aligned && s.Base%width != 0 }
 
+// future returns the promise that cancelling the task resolves, or nil.
+func (t *task) future() *promise {
+	if t.replay != nil {
+		return &t.replay.result.promise
+	}
+	return t.promise
+}
+
 // verdict returns why the task must not be launched, or nil. Its future can then no longer be cancelled.
 func (t *task) verdict(s *Stream, taint error) error {
 	err := taint
 	switch {
 	case t.ctx.Err() != nil:
 		err = dropped(t.ctx)
-	case s.sched.aborted.Load():
+	case s.sched.lifetime.Err() != nil:
 		err = ErrClosed
 	case s.device.info.Async && err == nil:
 		err = s.device.backend.Err()
@@ -135,6 +142,10 @@ func (t *task) verdict(s *Stream, taint error) error {
 	if t.promise != nil && !t.promise.start() {
 		<-t.promise.done() // whoever cancelled it is about to store the reason
 		err, t.promise = t.promise.err, nil
+	}
+	if t.replay != nil && !t.replay.claim() {
+		<-t.replay.result.Done()
+		err = t.replay.result.promise.err
 	}
 	return err
 }
@@ -161,12 +172,16 @@ func (e badData) Unwrap() []error { return []error{ErrBadData, e.cause} }
 
 // mark records that the task's writes did not happen. Stale means that they may hold an earlier owner's data.
 func (t *traits) mark(ticket uint64, err error, stale bool) {
+	t.markIf(ticket, err, stale, func(*buffer) bool { return true })
+}
+
+func (t *traits) markIf(ticket uint64, err error, stale bool, test func(*buffer) bool) {
 	if bad, ok := errors.AsType[badData](err); ok {
 		err = bad.cause
 	}
 	for i := range t.work.Accesses {
 		a := &t.work.Accesses[i]
-		if b, ok := a.Storage.Owner.(*buffer); ok && a.Write && !t.harmless && a.Region.Run > 0 && b.space != nil && b.sched == t.sched {
+		if b, ok := a.Storage.Owner.(*buffer); ok && a.Write && !t.harmless && a.Region.Run > 0 && b.space != nil && b.sched == t.sched && test(b) {
 			b.space.marks.add(&a.Region, ticket, err, stale)
 		}
 	}

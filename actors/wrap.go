@@ -63,7 +63,7 @@ type Foreign struct {
 	// ReadOnly has ops that would write the memory refused with [ErrReadOnly].
 	ReadOnly bool
 	// Release, if set, is called once, on a goroutine of its own, after the last
-	// Free and the last op. It is not called if wrapping fails.
+	// Free and the last op. It must not wait for a scheduler, and is not called if wrapping fails.
 	Release func()
 }
 
@@ -106,6 +106,7 @@ func (s *Scheduler) wrap(f Foreign, layout tensor.Tensor) (t tensor.Tensor, err 
 	} else {
 		s.outside.enterMemory(b)
 	}
+	s.clearUnshared(b) // a mark that has widened may lie on bytes that nobody wrapped
 	s.buffers[b] = struct{}{}
 	storage := b.storage(f.Place)
 	b.freeWhenLost(storage)
@@ -190,14 +191,12 @@ func (s *Scheduler) unwrap(b *buffer) {
 			o.files = slices.Delete(o.files, i, i+1)
 		}
 	}
-	if b.parent != nil {
+	if s.clearUnshared(b); b.parent != nil {
 		s.unexport(b.parent)
-	} else if b.space.marks.any.Load() {
-		s.clearUnshared(b)
 	}
 	if release := b.onRelease; release != nil {
 		call := func() {
-			guard(func() error { release(); return nil }, func(err error) {
+			guard(func() error { return callCustom(func() error { release(); return nil }) }, func(err error) {
 				if err != nil {
 					s.config.Logger.Error("sluice: a release callback failed", "error", err)
 				}
@@ -214,6 +213,9 @@ func (s *Scheduler) unwrap(b *buffer) {
 // clearUnshared clears the marks on the bytes of b that no other tensor wraps,
 // since the next memory at those addresses has nothing to do with them.
 func (s *Scheduler) clearUnshared(b *buffer) {
+	if whole := b.whole(); b.parent != nil || !b.space.marks.any.Load() || b.space.marks.cause(&whole, math.MaxUint64, false) == nil {
+		return
+	}
 	alone := region.Runs{b.extent}
 	for other := range s.buffers {
 		if other.space == b.space && other.size() > 0 && other.extent.Start < b.extent.End && other.extent.End > b.extent.Start {

@@ -41,7 +41,11 @@ func sameMeaning(dst, src *tensor.Tensor) error {
 	if dst.Scales() == nil || src.Scales() == nil {
 		return nil
 	}
-	if spread := src.Broadcast(dst.Shape()...); spread.Err() == nil && !dst.Scales().Equal(spread.Scales()) {
+	spread := *src
+	for spread.Rank() > dst.Rank() {
+		spread = spread.Squeeze(0)
+	}
+	if spread = spread.Broadcast(dst.Shape()...); spread.Err() == nil && !dst.Scales().Equal(spread.Scales()) {
 		return fmt.Errorf("%w: dst and src are quantized with different scales", tensor.ErrDType)
 	}
 	return nil
@@ -49,6 +53,9 @@ func sameMeaning(dst, src *tensor.Tensor) error {
 
 // Cast copies Src, broadcast to Dst's shape, and converts it to Dst's dtype in
 // the same pass, by the rules of [tensor.Scalar.Convert].
+//
+// A quantized Src is dequantized: its scheme gives the scale and bias, unless
+// Dst has the same dtype. To convert the stored values instead, Bitcast it first.
 type Cast struct {
 	Dst, Src tensor.Tensor
 	// With Scale or Bias, each element becomes src*scale + bias first. Each holds
@@ -65,8 +72,16 @@ func (op Cast) Lower(w *Work) error {
 	var dst, src operand
 	err := w.declarePair(&dst, &src, &op.Dst, &op.Src)
 	var scales *tensor.Scales
-	if err == nil && len(op.Scale)+len(op.Bias) > 0 {
+	switch scaled, quantized := len(op.Scale)+len(op.Bias) > 0, op.Src.Scales() != nil; {
+	case err != nil:
+	case scaled && quantized:
+		err = fmt.Errorf("%w: src is quantized, and so has its own scale and bias", ErrInvalid)
+	case scaled:
 		scales, err = tensor.NewScales(op.Dst, op.Scale, op.Bias, op.Axis)
+	case quantized && dst.dtype == src.dtype:
+		err = sameMeaning(&op.Dst, &op.Src)
+	default:
+		scales = op.Src.Scales()
 	}
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ import (
 //
 // Run must touch only what is declared, and must set all of Writes. List a
 // tensor that it updates in both. It must not wait for a scheduler; a call
-// that would block returns an error.
+// that would block returns an error. Its context ends when it returns.
 type Func struct {
 	// Label names the op in errors and spans. The default is "func".
 	Label         string
@@ -77,7 +77,7 @@ type Arg struct {
 	Tensor tensor.Tensor
 	// Address is that of the element whose coordinates are all 0.
 	Address uintptr
-	// Storage is the whole buffer, or nil if the host cannot touch it.
+	// Storage is the whole buffer, or nil if the host cannot touch it or the tensor is empty.
 	Storage []byte
 }
 

@@ -16,7 +16,8 @@ type PrintSample struct {
 	// Hex prints each element's bits instead of its value.
 	Hex bool
 	// Writer, if set, is given the sample as one line. Samples for one writer
-	// are written one at a time, in the order of their admission.
+	// are written one at a time, in the order of their admission. A writer
+	// that falls a queue's depth behind holds the submitter back, as a stream does.
 	Writer io.Writer
 }
 

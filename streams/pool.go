@@ -20,6 +20,10 @@ type Pool struct {
 	limit  int
 	idle   time.Duration
 
+	// sweeping is held while spare blocks are freed, so that Close can wait for that.
+	sweeping sync.Mutex
+
+	// mu is never held across a call of the device, which can take milliseconds.
 	mu     sync.Mutex
 	spare  map[int][]spareBlock // by size, oldest first
 	usage  Usage
@@ -54,33 +58,53 @@ func BlockSize(size int) int {
 }
 
 // Get returns at least size bytes, and leaves room under the limit for reserved more.
-func (p *Pool) Get(size, reserved int) (*Memory, error) {
+func (p *Pool) Get(size, reserved int) (m *Memory, err error) {
+	m, block, keep, err := p.take(size, reserved)
+	for ; m != nil && m.Lost(); m, block, keep, err = p.take(size, reserved) {
+		p.Put(m)
+	}
+	if err != nil || m != nil {
+		return m, err
+	}
+	defer func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if m == nil {
+			p.usage.InUse -= block
+		}
+		p.peak = max(p.peak, p.usage.InUse)
+	}()
+	p.evict(func(spareBlock) bool { return p.usage.Cached > keep })
+	m, err = p.device.Alloc(p.kind, block)
+	if errors.Is(err, ErrOutOfMemory) && p.Usage().Cached > 0 {
+		p.Trim()
+		m, err = p.device.Alloc(p.kind, block)
+	}
+	return m, err
+}
+
+// take counts a block as in use. If there is no spare one, it returns the size
+// to allocate and how much spare memory may stay beside it.
+func (p *Pool) take(size, reserved int) (m *Memory, block, keep int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	block := BlockSize(size)
+	block, keep = BlockSize(size), p.peak
 	if p.limit > 0 {
 		room := p.limit - p.usage.InUse - reserved
 		if size > room {
-			return nil, fmt.Errorf("%w: %d bytes of %v memory on %s would pass the limit of %d, with %d in use",
+			return nil, 0, 0, fmt.Errorf("%w: %d bytes of %v memory on %s would pass the limit of %d, with %d in use",
 				ErrOutOfMemory, size, p.kind, p.device.Info().Name, p.limit, p.usage.InUse+reserved)
 		}
 		if block > room {
 			block = size
 		}
+		keep = min(keep, p.limit-p.usage.InUse-block)
 	}
-	m := p.takeSpare(block)
-	for ; m != nil && m.Lost(); m = p.takeSpare(block) {
-		p.device.Free(m)
+	p.usage.InUse += block
+	if m = p.takeSpare(block); m != nil {
+		p.peak = max(p.peak, p.usage.InUse)
 	}
-	if m == nil {
-		var err error
-		if m, err = p.allocate(block); err != nil {
-			return nil, err
-		}
-	}
-	p.usage.InUse += m.Size
-	p.peak = max(p.peak, p.usage.InUse)
-	return m, nil
+	return m, block, keep, nil
 }
 
 func (p *Pool) takeSpare(size int) *Memory {
@@ -95,42 +119,42 @@ func (p *Pool) takeSpare(size int) *Memory {
 	return m
 }
 
-func (p *Pool) allocate(size int) (*Memory, error) {
-	keep := p.peak
-	if p.limit > 0 {
-		keep = min(keep, p.limit-p.usage.InUse-size)
-	}
-	p.evict(func(spareBlock) bool { return p.usage.Cached > keep })
-	m, err := p.device.Alloc(p.kind, size)
-	if errors.Is(err, ErrOutOfMemory) && p.usage.Cached > 0 {
-		p.evict(func(spareBlock) bool { return true })
-		m, err = p.device.Alloc(p.kind, size)
-	}
-	return m, err
-}
-
-// evict frees the oldest blocks of each size for as long as unwanted says so.
+// evict frees the oldest blocks of each size for as long as unwanted, which is called under p.mu, says so.
 func (p *Pool) evict(unwanted func(spareBlock) bool) {
+	p.sweeping.Lock()
+	defer p.sweeping.Unlock()
+	var victims []*Memory
+	p.mu.Lock()
 	for size, list := range p.spare {
 		n := 0
 		for ; n < len(list) && unwanted(list[n]); n++ {
-			p.device.Free(list[n].memory)
+			victims = append(victims, list[n].memory)
 			p.usage.Cached -= size
 		}
 		if p.spare[size] = slices.Delete(list, 0, n); n == len(list) {
 			delete(p.spare, size)
 		}
 	}
+	p.mu.Unlock()
+	for _, m := range victims {
+		p.device.Free(m)
+	}
 }
 
-// Put takes back memory from Get that no job uses any more.
+// Put takes back memory from Get that no job uses any more. It calls the
+// device only for Disk and lost memory, which are not cached, and after Close.
 func (p *Pool) Put(m *Memory) {
+	if !p.keep(m) {
+		p.device.Free(m)
+	}
+}
+
+func (p *Pool) keep(m *Memory) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.usage.InUse -= m.Size
-	if p.closed || p.kind == tensor.Disk {
-		p.device.Free(m)
-		return
+	if p.closed || p.kind == tensor.Disk || m.Lost() {
+		return false
 	}
 	m.Zeroed = false
 	p.usage.Cached += m.Size
@@ -138,14 +162,15 @@ func (p *Pool) Put(m *Memory) {
 	if p.timer == nil {
 		p.timer = time.AfterFunc(p.idle, p.tick)
 	}
+	return true
 }
 
 func (p *Pool) tick() {
+	p.evict(func(b spareBlock) bool { return b.epoch < p.epoch })
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.evict(func(b spareBlock) bool { return b.epoch < p.epoch })
 	p.epoch++
-	if p.usage.Cached > 0 {
+	if p.usage.Cached > 0 && !p.closed {
 		p.timer.Reset(p.idle)
 	} else {
 		p.timer, p.peak = nil, p.usage.InUse
@@ -153,11 +178,7 @@ func (p *Pool) tick() {
 }
 
 // Trim frees all spare memory.
-func (p *Pool) Trim() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.evict(func(spareBlock) bool { return true })
-}
+func (p *Pool) Trim() { p.evict(func(spareBlock) bool { return true }) }
 
 // Usage returns the current counts.
 func (p *Pool) Usage() Usage {
@@ -169,10 +190,10 @@ func (p *Pool) Usage() Usage {
 // Close frees all spare memory, and makes Put free what it is given.
 func (p *Pool) Close() {
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.closed = true
 	if p.timer != nil {
 		p.timer.Stop()
 	}
-	p.evict(func(spareBlock) bool { return true })
+	p.mu.Unlock()
+	p.Trim()
 }

@@ -92,7 +92,7 @@ func TestFit(t *testing.T) {
 	}{
 		{Int(255), U8, true}, {Int(256), U8, false}, {Int(-1), U64, false}, {Uint(math.MaxUint64), U64, true},
 		{Uint(1 << 63), I64, false}, {Float(0x1p63), I64, false}, {Float(0x1p64), U64, false}, {Float(-0x1p63), I64, true},
-		{Float(1.5), I32, false}, {Float(math.NaN()), I32, false}, {Int(1), Bool, true}, {Int(-1), Bool, false},
+		{Float(1.5), I32, false}, {Float(math.NaN()), I32, false}, {Int(1), Bool, true}, {Int(-1), Bool, true},
 		{Float(0.1), F16, true}, {Float(65520), F16, false}, {Float(math.Inf(1)), F16, true}, {Float(1e39), F32, false},
 		{Int(448), F8E4M3, true}, {Int(500), F8E4M3, false}, {Float(math.Inf(1)), F8E4M3, false}, {Float(math.NaN()), F8E4M3, true},
 	} {

@@ -1,6 +1,9 @@
 package tensor
 
-import "fmt"
+import (
+	"fmt"
+	"runtime"
+)
 
 // Kind is a kind of memory.
 type Kind uint8
@@ -110,6 +113,7 @@ func (t Tensor) Retain() error {
 	if err != nil {
 		return err
 	}
+	defer runtime.KeepAlive(t.storage) // its collection would free it first
 	return owner.Retain()
 }
 
@@ -120,6 +124,7 @@ func (t Tensor) Free() error {
 	if err != nil {
 		return err
 	}
+	defer runtime.KeepAlive(t.storage)
 	return owner.Free()
 }
 
@@ -127,6 +132,7 @@ func (t Tensor) Free() error {
 // one reference, no export, and is not external.
 func (t Tensor) IsSoleHolder() bool {
 	s := t.storage
+	defer runtime.KeepAlive(s)
 	return s != nil && s.Owner != nil && !s.External && s.Owner.Holders() == 1
 }
 

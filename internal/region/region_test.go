@@ -62,7 +62,7 @@ func TestAgainstSetsOfBytes(t *testing.T) {
 			t.Fatalf("%+v has runs %v", a, runsA)
 		case a.Overlaps(b) != overlap || runsA.Overlaps(b) != overlap:
 			t.Fatalf("%+v and %+v: want overlap %v", a, b, overlap)
-		case b.Covers(a) && len(onlyA) > 0:
+		case b.Contains(a, 100) && len(onlyA) > 0, a.Least() != 0 && a.Least() != len(inA):
 			t.Fatalf("%+v does not cover %+v", b, a)
 		case !maps.Equal(bytesOf(runsA.Minus(runsB)), onlyA) || !maps.Equal(bytesOf(runsA.Union(runsB)), either):
 			t.Fatalf("wrong difference or union of %v and %v", runsA, runsB)

@@ -41,6 +41,33 @@ func (r *Region) Runs(limit int) (Runs, bool) {
 	return runs.tidy(), true
 }
 
+// Least returns the number of bytes in r, or 0 if its runs may overlap each other.
+func (r *Region) Least() int {
+	bytes, extent := r.Run, r.Run
+	for _, d := range r.Dims[:r.Rank] {
+		if d.Stride < extent || r.Picks != nil {
+			return 0
+		}
+		bytes, extent = bytes*d.N, extent+(d.N-1)*d.Stride
+	}
+	return bytes
+}
+
+// Contains is Covers, except that it also looks for up to limit runs of other one by one.
+func (r *Region) Contains(other *Region, limit int) bool {
+	if r.Covers(other) {
+		return true
+	}
+	runs, listed := other.Runs(limit)
+	return listed && !slices.ContainsFunc(runs, func(run Run) bool {
+		at := run.Start - r.Start
+		for _, d := range slices.Backward(r.Dims[:r.Rank]) {
+			at -= min(max(at/d.Stride, 0), d.N-1) * d.Stride
+		}
+		return at < 0 || at+run.End-run.Start > r.Run
+	})
+}
+
 // tidy sorts and joins runs in place.
 func (rs Runs) tidy() Runs {
 	slices.SortFunc(rs, func(a, b Run) int { return cmp.Compare(a.Start, b.Start) })
