@@ -19,16 +19,22 @@ import (
 const (
 	// smallMove is the most that is never cut into tiles or streamed.
 	smallMove = 32 << 10
-	// A job of sharedJob pays for waking a helper. One of burstJob pays only
-	// if it follows another within burstGap, so that the helper stays awake.
-	sharedJob = 2 << 20
-	burstJob  = 256 << 10
-	burstGap  = 30 * time.Microsecond
-	// Beyond nearJob, data is not in the cores' own caches. Beyond streamedJob, it will not stay in the shared one.
-	nearJob     = 3 << 20
-	streamedJob = 12 << 20
+	// smallCopy is the most that a contiguous copy or fill has without a plan.
+	smallCopy = 16 << 10
+	// A job of sharedJob pays for waking a helper. One of burstJob pays only if it
+	// follows another within burstGap, so that the helper stays awake. Both count
+	// long runs at a fraction of their size, because they move that much faster.
+	sharedJob    = 2 << 20
+	burstJob     = 256 << 10
+	burstGap     = 30 * time.Microsecond
+	longRunSpeed = 3
+	// Beyond nearJob, data is not in the cores' own caches. Streaming pays from
+	// streamedJob, but for long runs only once no shared cache could hold them.
+	nearJob      = 3 << 20
+	streamedJob  = 12 << 20
+	streamedRuns = 48 << 20
 	// chunkSize bounds the time between a worker's chances to yield.
-	chunkSize = 256 << 10
+	chunkSize = 512 << 10
 	// tileOverhead is the fixed cost of a tile or a move, as the bytes that take as long.
 	tileOverhead = 512
 )
@@ -68,16 +74,23 @@ type part struct {
 
 func (s *stream) execute(moves []streams.Move) (err error) {
 	defer catch(debug.SetPanicOnFault(true), &err)
-	total := 0
+	total, effort := 0, 0
 	for i := range moves {
-		if m := &moves[i]; !onFile(m) {
-			total += m.Bytes() + m.BlockCount()*tileOverhead
-		} else if err := moveFile(m); err != nil {
-			return err
+		m := &moves[i]
+		if onFile(m) {
+			if err := moveFile(m); err != nil {
+				return err
+			}
+			continue
 		}
+		size := m.Bytes()
+		if total += size; longRuns(m) {
+			size /= longRunSpeed
+		}
+		effort += size + m.BlockCount()*tileOverhead
 	}
-	if total >= burstJob {
-		return s.share(moves, total)
+	if effort >= burstJob {
+		return s.share(moves, total, effort)
 	}
 	for i := range moves {
 		if m := &moves[i]; !onFile(m) {
@@ -88,6 +101,21 @@ func (s *stream) execute(moves []streams.Move) (err error) {
 }
 
 func onFile(m *streams.Move) bool { return m.To.File != nil || (m.From != nil && m.From.File != nil) }
+
+func longRuns(m *streams.Move) bool {
+	return m.Class <= ops.Rows && m.Axes[0].N*max(m.DstWidth, m.SrcWidth) >= plan.LongRun
+}
+
+// tier says where the data of a move is likely to be, in a job of the given size.
+func tier(m *streams.Move, total int) plan.Tier {
+	switch {
+	case total > streamedRuns || (total > streamedJob && !longRuns(m)):
+		return plan.Memory
+	case total > nearJob:
+		return plan.Far
+	}
+	return plan.Near
+}
 
 // catch is deferred. It turns a panic into an error, and restores the goroutine's way with faults.
 func catch(panicOnFault bool, err *error) {
@@ -115,7 +143,7 @@ func source(m *streams.Move) unsafe.Pointer {
 // runWhole does a move that is not worth sharing.
 func runWhole(m *streams.Move) {
 	switch size := m.Axes[0].N * m.DstWidth; {
-	case m.Class != ops.Contiguous || m.Blocks != nil || m.Mode == ops.Convert:
+	case m.Class != ops.Contiguous || m.Blocks != nil || m.Mode == ops.Convert || size > smallCopy:
 		p := plans.For(m.Transfer, m.To.Ptr, plan.Near)
 		m.Kernel = p.Name
 		p.Run(m.Transfer, m.To.Ptr, source(m), 0, p.Tiles*m.BlockCount())
@@ -129,17 +157,12 @@ func runWhole(m *streams.Move) {
 }
 
 // share cuts a job into chunks, for the pool.
-func (s *stream) share(moves []streams.Move, total int) error {
+func (s *stream) share(moves []streams.Move, total, effort int) error {
 	defer func() {
 		clear(s.parts)
 		s.parts, s.rested = s.parts[:0], time.Now()
 	}()
-	tier, length := plan.Near, 0
-	if total > streamedJob {
-		tier = plan.Memory
-	} else if total > nearJob {
-		tier = plan.Far
-	}
+	length := 0
 	for i := range moves {
 		m := &moves[i]
 		if onFile(m) {
@@ -147,7 +170,7 @@ func (s *stream) share(moves []streams.Move, total int) error {
 		}
 		p, size, tiles := part{Move: m, start: length}, m.Bytes(), 1
 		if size+m.BlockCount()*tileOverhead > smallMove {
-			p.plan = plans.For(m.Transfer, m.To.Ptr, tier)
+			p.plan = plans.For(m.Transfer, m.To.Ptr, tier(m, total))
 			m.Kernel, tiles = p.plan.Name, p.plan.Tiles*m.BlockCount()
 		}
 		p.tile = size/tiles + tileOverhead
@@ -155,7 +178,7 @@ func (s *stream) share(moves []streams.Move, total int) error {
 		p.end = length
 		s.parts = append(s.parts, p)
 	}
-	if total < sharedJob && time.Since(s.rested) > burstGap {
+	if effort < sharedJob && time.Since(s.rested) > burstGap {
 		s.chunk = length
 		return s.Chunk(0)
 	}

@@ -82,8 +82,10 @@ type Set struct {
 
 	// Copy copies a run of N >= Line bytes. Fill does too, from a source of
 	// PatternSize bytes that repeats every Lane.
-	Copy, Fill  Func
-	exact, pair [6]Func
+	Copy, Fill Func
+	// BulkCopy and BulkFill do the same faster for runs of many kilobytes, without streaming or a feed.
+	BulkCopy, BulkFill Func
+	exact, pair        [6]Func
 
 	// Lines and Lanes transpose: element j of the source row at Rows[i] becomes
 	// element i of the destination row at Cols[j], for i < N and j < M. Rows on both

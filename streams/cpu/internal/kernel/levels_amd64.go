@@ -12,12 +12,18 @@ func vectorLevels() []*Set {
 	}
 	avx2 := Set{Name: "avx2", Vector: 32, Window: Lane}
 	avx2.addAVX2()
+	if x.HasERMS {
+		avx2.addBulk()
+	}
 	if !x.HasAVX512F || !x.HasAVX512BW || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasAVX512VBMI || !x.HasBMI2 {
 		return []*Set{&avx2}
 	}
 	avx512 := avx2
 	avx512.Name, avx512.Vector, avx512.Window = "avx512", 64, Line
 	avx512.addAVX512()
+	if x.HasERMS {
+		avx512.addBulk()
+	}
 	return []*Set{&avx2, &avx512}
 }
 

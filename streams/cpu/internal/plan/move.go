@@ -11,6 +11,9 @@ import (
 // passCost is the least that a pass costs for each line.
 const passCost = 1.5
 
+// bulkRun is the least bytes that repay the start of a bulk kernel.
+const bulkRun = 8 << 10
+
 // move finds the cheapest way to move a tile's bits: in one pass, or by way of
 // buffers that are dense in the source's order, the destination's, or both.
 func (c *compiler) move(t tile, to, from layout) route {
@@ -70,7 +73,7 @@ func (c *compiler) runs(b *box) (s stage) {
 	n, loops := b.run(b.width)
 	size := n * b.width
 	if size >= kernel.Line {
-		return c.long(b, c.Copy, size, loops)
+		return c.long(b, c.Copy, c.BulkCopy, size, loops)
 	}
 	cost := 1.3
 	if size&(size-1) != 0 {
@@ -81,10 +84,13 @@ func (c *compiler) runs(b *box) (s stage) {
 	return s
 }
 
-func (c *compiler) long(b *box, run kernel.Func, size int, loops []kernel.Loop) (s stage) {
+func (c *compiler) long(b *box, run, bulk kernel.Func, size int, loops []kernel.Loop) (s stage) {
 	stream := b.wholeLines(loops, size)
 	if b.streaming && !stream && size/kernel.Line*missCost > partialCost {
 		stream, s.cost = true, float64(cells(loops)*partialCost)
+	}
+	if bulk != nil && !c.streaming && size >= bulkRun {
+		run = bulk
 	}
 	s.add(b, run, kernel.Args{N: size, Stream: stream}, loops, longCost(size), float64(size/kernel.Line))
 	s.misses(b, stream)
@@ -112,7 +118,7 @@ func (c *compiler) handOver(s shape, seam int, from layout) stage {
 func (c *compiler) fill(t tile, to layout) stage {
 	b := c.between(t, to, layout{width: to.width}, ops.Pattern, nil)
 	if a := b.axes[0]; a.Dst == b.width && a.N*b.width >= kernel.Line {
-		return c.long(&b, c.Fill, a.N*b.width, b.axes[1:])
+		return c.long(&b, c.Fill, c.BulkFill, a.N*b.width, b.axes[1:])
 	} else if a.Dst == b.width {
 		b.axes[0].Src = b.width // the pattern is longer than a short run
 	}

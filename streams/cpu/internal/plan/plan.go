@@ -95,6 +95,8 @@ type compiler struct {
 	key
 	// draft leaves out shuffles and most routes through buffers.
 	draft bool
+	// fed is set if tiles prefetch.
+	fed bool
 	// aligned is set if every run of every tile starts on a line of the destination.
 	streaming, aligned bool
 	kernels            []link
@@ -128,7 +130,7 @@ func compile(set *kernel.Set, k key, axes []ops.Axis, draft bool) *Plan {
 			methods |= s.method
 		}
 		program := way.program()
-		if set.Vector > 0 && (k.tier == Memory || (k.tier == Far && !way.route.plain())) {
+		if c.fed {
 			p.feed = max(p.feed, c.addFeed(&program, s, seam, p.sweeps))
 		}
 		p.programs = append(p.programs, program)

@@ -232,6 +232,22 @@ func TestEveryAlignment(t *testing.T) {
 	}
 }
 
+func TestLongRuns(t *testing.T) {
+	r := newRig(t)
+	for _, n := range []int{bulkRun, bulkRun + 8, 3*bulkTile + 24} {
+		for _, skew := range []int{0, 5} {
+			rows := ops.Transfer{Rank: 2, DstWidth: 8, SrcWidth: 8}
+			rows.Axes[0], rows.Axes[1] = ops.Axis{N: n / 8, Dst: 8, Src: 8}, ops.Axis{N: 3, Dst: n + 64, Src: n}
+			r.check(rows, skew)
+			rows.Mode, rows.Axes[0].Src, rows.Axes[1].Src = ops.Pattern, 0, 0
+			for _, pattern := range []string{"7777777777777777", "7777777877777778"} {
+				rows.Pattern = [16]byte([]byte(pattern))
+				r.check(rows, skew)
+			}
+		}
+	}
+}
+
 // Random bits are seldom near a tie, a limit or zero, so the source is made of numbers that are.
 func TestConversionsAtTheEdges(t *testing.T) {
 	r := newRig(t)

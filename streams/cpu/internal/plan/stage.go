@@ -89,9 +89,6 @@ func (r route) cost() (sum float64) {
 	return sum
 }
 
-// plain reports whether r only copies or fills long runs, which the processor prefetches by itself.
-func (r route) plain() bool { return len(r) == 1 && r[0].method == 0 && r[0].steps[0].args.N >= 2048 }
-
 func cheapest(routes ...route) route {
 	best := routes[0]
 	for _, r := range routes[1:] {

@@ -16,18 +16,28 @@ const (
 	cachedTile, largeTile = 16 << 10, 32 << 10
 	// Smaller tiles keep reads and streaming writes in flight together, above all if they take several passes.
 	streamedTile, stagedTile = 8 << 10, 4 << 10
+	// LongRun is the least run that needs no tiling, and bulkTile is a tile of such runs.
+	LongRun, bulkTile = 2 << 10, 64 << 10
 )
 
-// divide chooses the tile, and returns it with its seam.
+// divide chooses the tile, and returns it with its seam. It sets c.fed, unless
+// runs are so long that the processor prefetches them better by itself.
 func (c *compiler) divide(all tile, widest int) (t tile, seam int) {
+	c.fed = c.tier > Near && c.Vector > 0
+	run := 0 // the bytes that are adjacent on both sides
+	if a := all[0]; a.Dst == int(c.dstWidth) && (c.mode == ops.Pattern || a.Src == int(c.srcWidth)) {
+		run = a.N * widest
+	}
+	longRuns := run >= LongRun && (c.mode != ops.Convert || len(chain(c.Set, c.to, c.from, c.scaled)) == 1 && !c.scaled)
+	if longRuns && (!c.streaming || c.mode == ops.Pattern || (c.mode == ops.Bits && run >= bulkTile)) {
+		c.fed = false
+		return c.cut(all, bulkTile, widest)
+	}
 	t, seam = c.cut(all, cachedTile, widest)
-	if !c.streaming {
+	if !c.streaming || (longRuns && c.mode == ops.Bits) {
 		return t, seam
 	}
-	switch way, _ := c.plan(firstShape(t, seam), seam); {
-	case way.route.plain():
-		return t, seam
-	case len(way.route) == 1:
+	if way, _ := c.plan(firstShape(t, seam), seam); len(way.route) == 1 {
 		return c.cut(all, streamedTile, widest)
 	}
 	return c.cut(all, stagedTile, widest)
