@@ -31,6 +31,13 @@ DTYPES = {
     "U64": "uint64", "U32": "uint32", "U16": "uint16", "U8": "uint8", "BOOL": "bool",
 }  # fmt: skip
 BITS = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
+UNFLIPPABLE = {
+    torch.float8_e4m3fn,
+    torch.float8_e5m2,
+    torch.uint16,
+    torch.uint32,
+    torch.uint64,
+}
 PAGE = 4096
 MIN_SAMPLES = 5
 

@@ -68,7 +68,7 @@ func (*pipelineCommand) Run(ctx context.Context, s *session) error {
 		return err
 	}
 	if s.traceID.IsValid() {
-		fmt.Fprintf(&report, "\nTrace %s. Set OTEL_EXPORTER_OTLP_ENDPOINT to export traces, or add --timeline FILE.svg.\n", s.traceID)
+		fmt.Fprintf(&report, "\nTrace %s\nIt is exported if OTEL_EXPORTER_OTLP_ENDPOINT is set, and --timeline FILE.svg draws it.\n", s.traceID)
 	}
 	_, err = fmt.Fprint(s.stdout, report.String())
 	return err
