@@ -71,8 +71,8 @@ func (j checkpointJob) run(ctx context.Context, s *session, name string,
 }
 
 func printSummary(s *session, path string, summary checkpoint.Summary) error {
-	_, err := fmt.Fprintf(s.stdout, "wrote %s to %s: %s, %d of them split over %s\n", humanize.IBytes(uint64(summary.Bytes)), printable(path),
-		english.Plural(summary.Tensors, "tensor", ""), summary.Split, english.Plural(summary.Ways, "rank", ""))
+	_, err := fmt.Fprintf(s.stdout, "wrote %s to %s: %s, %s of them split over %s\n", humanize.IBytes(uint64(summary.Bytes)), printable(path),
+		english.Plural(summary.Tensors, "tensor", ""), humanize.Comma(int64(summary.Split)), english.Plural(summary.Ways, "rank", ""))
 	return err
 }
 

@@ -244,7 +244,7 @@ func TestReshardRefusesBeforeWriting(t *testing.T) {
 	r.write(RankPath("ranks", 7))
 	r.refuses("in the way", func() error { return r.reshard("model", "ranks", Split{Ways: 2}) })
 	r.options.Memory = 1 << 20
-	r.refuses("at least 55 MiB", func() error { return r.reshard("model", "new", Split{Ways: 2}) })
+	r.refuses("at least 51 MiB", func() error { return r.reshard("model", "new", Split{Ways: 2}) })
 }
 
 func TestMergeRefusesWhatIsNotOneRun(t *testing.T) {
@@ -313,8 +313,8 @@ func TestFailureMidwayKeepsEarlierOutputs(t *testing.T) {
 
 func TestBuffersFollowTheLimitAndNotTheModel(t *testing.T) {
 	r := newRig(t)
-	r.write("model", entry("one long row", tensor.U8, 1, 3*slabSize))
-	for memory, lanes := range map[int]int{0: 4, 56 << 20: 1} {
+	r.write("model", entry("one long row", tensor.U8, 1, 12*minSlab))
+	for memory, lanes := range map[int]int{0: 4, 52 << 20: 1} {
 		peak := 0
 		r.options = Options{Memory: memory, Progress: func(int, int) {
 			used := 0
@@ -324,7 +324,7 @@ func TestBuffersFollowTheLimitAndNotTheModel(t *testing.T) {
 			peak = max(peak, used)
 		}}
 		r.must(r.reshard("model", "ranks", Split{Ways: 2}, "*=1"))
-		if peak < lanes*slabSize || peak > (lanes+1)*slabSize-1 {
+		if peak < lanes*minSlab || peak > (lanes+1)*minSlab-1 {
 			t.Errorf("a limit of %d took %d bytes", memory, peak)
 		}
 		r.sched, _ = actors.Start(actors.Config{}) // the last buffers may still be on their way back

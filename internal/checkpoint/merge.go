@@ -147,7 +147,7 @@ func Merge(ctx context.Context, s *actors.Scheduler, r *Ranks, path string, o Op
 	if r.Uses(path) {
 		return summary, errReplacesInput(path)
 	}
-	p, err := newPump(s, o, len(r.merged))
+	p, err := newPump(s, o, len(r.merged), r.Ways)
 	if err != nil {
 		return summary, err
 	}

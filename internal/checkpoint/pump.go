@@ -24,15 +24,17 @@ const (
 	// DefaultMemory is the default of Options.Memory.
 	DefaultMemory = 512 << 20
 
-	// slabSize is a stream's buffer. It stays in the last-level cache between the read and the writes.
-	slabSize = 4 << 20
-	// laneCost adds the back end's staging, and the garbage collector's slack on that.
-	laneCost = slabSize + 2<<20
-	// programCost and entryCost are generous estimates of what is resident besides the buffers.
+	// A slab is a stream's buffer. The smallest stays in the cache between the read
+	// and the writes. With many ranks it grows, to keep each rank's share worth an op.
+	minSlab, maxSlab, slabShare = 1 << 20, 8 << 20, 64 << 10
+	// stagingCost is what the back end needs for each stream, with the garbage collector's slack.
+	stagingCost = 2 << 20
+	// These are generous estimates of the rest: for the program, for a tensor, and for a tensor in each rank.
 	programCost = 48 << 20
 	entryCost   = 2 << 10
+	offsetCost  = 16
 	// slabsAhead is how many slabs wait on each stream, so that none runs dry.
-	slabsAhead = 4
+	slabsAhead = 8
 	// flushEvery is the bytes between flushes, for each output.
 	flushEvery = 4 << 20
 )
@@ -44,7 +46,7 @@ type Options struct {
 	// Progress, if set, is told how many of the model's bytes have been written.
 	Progress func(done, total int)
 
-	slab int // replaces slabSize in tests
+	slab int // the size of a slab, which only tests set
 }
 
 // Summary describes a finished job.
@@ -76,13 +78,13 @@ type slabInFlight struct {
 	ops   []*actors.Completion
 }
 
-func newPump(s *actors.Scheduler, o Options, entries int) (*pump, error) {
-	o.slab = cmp.Or(o.slab, slabSize)
-	fixed := programCost + entries*entryCost
-	lanes := min(s.Streams(), (cmp.Or(o.Memory, DefaultMemory)-fixed)/laneCost)
+func newPump(s *actors.Scheduler, o Options, entries, ways int) (*pump, error) {
+	o.slab, o.Memory = cmp.Or(o.slab, min(max(ways*slabShare, minSlab), maxSlab)), cmp.Or(o.Memory, DefaultMemory)
+	fixed, laneCost := programCost+entries*(entryCost+ways*offsetCost), o.slab+stagingCost
+	lanes := min(s.Streams(), (o.Memory-fixed)/laneCost)
 	if lanes < 1 {
 		return nil, fmt.Errorf("a memory limit of %s is too low: with %d tensors, it takes at least %d MiB",
-			humanize.IBytes(uint64(cmp.Or(o.Memory, DefaultMemory))), entries, (fixed+laneCost)>>20+1)
+			humanize.IBytes(uint64(o.Memory)), entries, (fixed+laneCost)>>20+1)
 	}
 	return &pump{Options: o, sched: s, lanes: lanes}, nil
 }

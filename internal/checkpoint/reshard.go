@@ -31,7 +31,7 @@ func Reshard(ctx context.Context, s *actors.Scheduler, in *files.Input, dir stri
 	if err != nil {
 		return summary, err
 	}
-	p, err := newPump(s, o, len(shards))
+	p, err := newPump(s, o, len(shards), split.Ways)
 	if err != nil {
 		return summary, err
 	}
