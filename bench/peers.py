@@ -169,10 +169,9 @@ class NumPy:
 
 
 def flipped(values: torch.Tensor, axes: list[int]) -> torch.Tensor:
-    if (
-        values.itemsize == 1 and values.is_floating_point()
-    ):  # flip lacks the 8-bit floats
-        return values.view(torch.uint8).flip(axes).view(values.dtype)
+    if values.dtype in UNFLIPPABLE:
+        bits: torch.Tensor = values.view(getattr(torch, BITS[values.itemsize]))
+        return bits.flip(axes).view(values.dtype)
     return values.flip(axes)
 
 
