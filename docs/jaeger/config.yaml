@@ -29,6 +29,7 @@ extensions:
         memory:
           max_traces: 10000
   jaeger_query:
+    enable_tracing: false # else it sends traces of its own queries to localhost:4317
     storage:
       traces: recent
     http:
