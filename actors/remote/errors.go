@@ -63,7 +63,7 @@ func (e reportedError) Error() string { return printable(e.GetText(), maxText) }
 
 func (e reportedError) Is(target error) bool {
 	return slices.ContainsFunc(e.GetKinds(), func(name string) bool {
-		return sentinels[name] == target //nolint:errorlint // errors.Is calls this for each target
+		return sentinels[name] == target
 	})
 }
 

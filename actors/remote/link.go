@@ -132,14 +132,9 @@ func (l *link) converse(ctx context.Context, sending bool, pieces func() error) 
 	if sending {
 		// A write has no deadline. It is the receiver's silence that ends one that is stuck.
 		hearing.Go(func() { check(l.expect(frameEnd)) })
-		check(pieces())
-	} else {
-		// Nothing follows the sender's last frame until this end has answered it.
-		l.socket.readAhead(func() {
-			if check(pieces()); ctx.Err() == nil {
-				check(l.expect(frameEnd))
-			}
-		})
+	}
+	if check(pieces()); !sending && ctx.Err() == nil {
+		check(l.expect(frameEnd))
 	}
 	close(ended)
 	pulse.Wait()

@@ -1,6 +1,8 @@
 package remote
 
 import (
+	"errors"
+	"sync"
 	"testing"
 
 	"github.com/sluice/sluice/actors"
@@ -139,5 +141,34 @@ func TestKilledClientsMemoryIsFreed(t *testing.T) {
 	spawn(t, "client", serve(t, Config{Scheduler: config}).Addr()).kill()
 	if size := <-freed; size != 1<<20 {
 		t.Errorf("the node freed %d bytes", size)
+	}
+}
+
+// Clients vanish with moves and pieces in the node's queues, while another checks its own data.
+func TestVanishingClientsHarmNoOther(t *testing.T) {
+	n, ctx := serve(t, Config{Scheduler: actors.Config{Streams: 1}}), t.Context()
+	const size = 1 << 19
+	var vanishing sync.WaitGroup
+	defer vanishing.Wait()
+	for range 3 {
+		vanishing.Go(func() {
+			for round := range 6 {
+				devices := []streams.Device{must(Dial(ctx, n.Addr(), clientTLS)), must(Dial(ctx, n.Addr(), clientTLS))}
+				s := must(actors.Start(actors.Config{Devices: devices}))
+				var copies []*actors.Completion
+				src := s.Alloc(tensor.I32, size)
+				for i := range 12 {
+					dst := s.AllocIn([]tensor.Place{{Kind: tensor.Host}, on(1), on(0)}[i%3], tensor.I32, size>>(i%2*8))
+					copies = append(copies, s.Stream(i%4).Copy(ctx, dst, src.Slice(0, 0, dst.Len())))
+				}
+				if err := errors.Join(copies[round].Wait(ctx), devices[round%2].Close(), s.Close(ctx)); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	s := start(t, dial(t, n.Addr()))
+	for range 12 {
+		holds(t, s, upload(t, s, 0, size), counting(size))
 	}
 }

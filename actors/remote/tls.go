@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -81,14 +80,13 @@ func dialTLS(ctx context.Context, address string, config *tls.Config, protocol s
 	return conn, nil
 }
 
-// socket lies under TLS. It fails a read after silence, and can join the
-// records of bulk data, each of which would cost a system call at either end.
+// socket lies under TLS. It fails a read after silence, and can gather the
+// records of bulk data, each of which would cost a system call.
 type socket struct {
 	net.Conn
 	forget func()
-	// Only the reader touches these.
-	patience time.Duration // how long a read may wait
-	ahead    *bufio.Reader // set while it reads ahead
+	// patience is how long a read may wait. Only the reader changes it.
+	patience time.Duration
 
 	mu       sync.Mutex
 	gathered *[]byte // set while writes are gathered
@@ -96,10 +94,7 @@ type socket struct {
 
 const gatherBytes = 256 << 10
 
-var (
-	gatherBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, gatherBytes+32<<10)) }}
-	aheadBuffers  = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, gatherBytes) }}
-)
+var gatherBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, gatherBytes+32<<10)) }}
 
 func newSocket(raw net.Conn, onClose func()) *socket {
 	return &socket{Conn: raw, forget: sync.OnceFunc(onClose), patience: silence}
@@ -111,20 +106,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	if err := s.SetReadDeadline(time.Now().Add(s.patience)); err != nil {
 		return 0, err
 	}
-	if s.ahead != nil {
-		return s.ahead.Read(p)
-	}
 	return s.Conn.Read(p)
-}
-
-// readAhead makes reads large while f runs. What f leaves unread is lost.
-func (s *socket) readAhead(f func()) {
-	s.ahead = aheadBuffers.Get().(*bufio.Reader)
-	s.ahead.Reset(s.Conn)
-	f()
-	s.ahead.Reset(nil)
-	aheadBuffers.Put(s.ahead)
-	s.ahead = nil
 }
 
 func (s *socket) Write(p []byte) (int, error) {
