@@ -2,11 +2,13 @@ package remote
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
 
 	"github.com/sluice/sluice/actors"
 	"github.com/sluice/sluice/streams"
+	"github.com/sluice/sluice/streams/cpu"
 	"github.com/sluice/sluice/tensor"
 )
 
@@ -171,4 +173,46 @@ func TestVanishingClientsHarmNoOther(t *testing.T) {
 	for range 12 {
 		holds(t, s, upload(t, s, 0, size), counting(size))
 	}
+}
+
+// stuck is a CPU whose launches wait for a channel to close.
+type stuck struct {
+	streams.Device
+	streams.Stream
+	open chan struct{}
+}
+
+func (d *stuck) NewStream(bool) (streams.Stream, error) { return d, nil }
+func (d *stuck) Close() error                           { return nil }
+
+func (d *stuck) Launch(job *streams.Job) (streams.Event, error) {
+	<-d.open
+	return nil, cpu.Execute(job.Moves)
+}
+
+// A lost client's queued pieces fail, and mark their staging, only after the next client's have been admitted.
+func TestDroppedPiecesSpoilNoLaterTransfer(t *testing.T) {
+	device := &stuck{Device: cpu.New(), open: make(chan struct{})}
+	n, ctx := serve(t, Config{Scheduler: actors.Config{Streams: 1, Devices: []streams.Device{device}}}), t.Context()
+	until := func(queued, clients int) {
+		for reached := false; !reached; runtime.Gosched() {
+			n.mu.Lock()
+			reached = n.clients == clients
+			n.mu.Unlock()
+			reached = reached && n.Stats().Streams[0].Queued == queued
+		}
+	}
+	const size = stages * pieceBytes
+	lost := dial(t, n.Addr())
+	first, second := start(t, lost), start(t, dial(t, n.Addr()))
+	second.FillZero(ctx, second.Alloc(tensor.I32, size))
+	until(1, 2)
+	actors.Read[int32](ctx, first, first.Alloc(tensor.I32, size))
+	until(1+stages, 2)
+	ok(t, lost.Close())
+	until(1+stages, 1)
+	copied := second.Copy(ctx, second.Alloc(tensor.I32, size), actors.Wrap(second, counting(size)))
+	until(1+2*stages, 1)
+	close(device.open)
+	ok(t, copied.Wait(ctx))
 }
