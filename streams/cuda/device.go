@@ -231,7 +231,7 @@ func (d *Device) Close() error {
 
 // unlessLost drops the error of a release, if the reason is that the context is dead.
 func (d *Device) unlessLost(err error) error {
-	if d.Err() != nil {
+	if d.lost.Load() != nil {
 		return nil
 	}
 	return err

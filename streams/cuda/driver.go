@@ -13,6 +13,8 @@ package cuda
 #include <cuda.h>
 
 typedef struct { CUresult status; CUdeviceptr address; } located;
+typedef struct { CUresult status; void *pointer; } allocation;
+typedef struct { CUresult status; CUmodule module; char log[4096]; } loaded;
 typedef struct { unsigned grid[3], block[3], shared; } geometry;
 
 static CUresult pop_context(void) {
@@ -24,6 +26,17 @@ static located device_pointer(CUdeviceptr pointer) {
 	located l = {0};
 	l.status = cuPointerGetAttribute(&l.address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, pointer);
 	return l;
+}
+
+static allocation alloc_pinned(size_t size) {
+	allocation a = {0};
+	a.status = cuMemHostAlloc(&a.pointer, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+	return a;
+}
+
+static const char *describe(CUresult status) {
+	const char *text;
+	return cuGetErrorString(status, &text) == CUDA_SUCCESS ? text : "unknown to this driver";
 }
 
 static CUresult copy_rows(CUdeviceptr to, size_t to_pitch, CUdeviceptr from, size_t from_pitch, size_t width, size_t height, CUstream stream) {
@@ -41,19 +54,21 @@ static CUresult launch(CUfunction function, geometry g, CUstream stream, char *v
 	return cuLaunchKernel(function, g.grid[0], g.grid[1], g.grid[2], g.block[0], g.block[1], g.block[2], g.shared, stream, params, NULL);
 }
 
-static CUresult load_module(CUmodule *module, const char *ptx, char *log, size_t size) {
+static loaded load_module(const char *ptx) {
+	loaded l = {0};
 	CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-	void *values[] = {log, (void *)size};
-	return cuModuleLoadDataEx(module, ptx, 2, options, values);
+	void *values[] = {l.log, (void *)(sizeof l.log - 1)};
+	l.status = cuModuleLoadDataEx(&l.module, ptx, 2, options, values);
+	return l;
 }
 */
 import "C"
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"unsafe"
 
 	"gorgonia.org/cu"
@@ -78,22 +93,17 @@ func status(err error) C.CUresult {
 }
 
 // explain returns the driver's description of the code within an error.
-func explain(err error) string {
-	var text *C.char
-	if C.cuGetErrorString(status(err), &text) != C.CUDA_SUCCESS {
-		return "unknown to this driver"
-	}
-	return C.GoString(text)
-}
+func explain(err error) string { return C.GoString(C.describe(status(err))) }
 
-// fatal reports whether cuda.h says that a context does no more work after an error.
+// fatal reports whether a context does no more work after an error. It lists each for which cuda.h says so.
 func fatal(err error) bool {
 	const contained, tensorMemoryLeak = 226, 721 // newer than CUDA 12.0
 	switch status(err) {
 	case C.CUDA_ERROR_ILLEGAL_ADDRESS, C.CUDA_ERROR_LAUNCH_TIMEOUT, C.CUDA_ERROR_ASSERT, C.CUDA_ERROR_HARDWARE_STACK_ERROR,
 		C.CUDA_ERROR_ILLEGAL_INSTRUCTION, C.CUDA_ERROR_MISALIGNED_ADDRESS, C.CUDA_ERROR_INVALID_ADDRESS_SPACE,
 		C.CUDA_ERROR_INVALID_PC, C.CUDA_ERROR_LAUNCH_FAILED, C.CUDA_ERROR_EXTERNAL_DEVICE, C.CUDA_ERROR_ECC_UNCORRECTABLE,
-		C.CUDA_ERROR_NVLINK_UNCORRECTABLE, C.CUDA_ERROR_CONTEXT_IS_DESTROYED, C.CUDA_ERROR_DEINITIALIZED, contained, tensorMemoryLeak:
+		C.CUDA_ERROR_NVLINK_UNCORRECTABLE, C.CUDA_ERROR_CONTEXT_IS_DESTROYED, C.CUDA_ERROR_DEINITIALIZED,
+		C.CUDA_ERROR_MPS_CLIENT_TERMINATED, contained, tensorMemoryLeak:
 		return true
 	}
 	return false
@@ -112,9 +122,8 @@ func popContext() error { return check(C.pop_context()) }
 
 // allocPinned returns memory that every device reaches at its host address.
 func allocPinned(size int) (unsafe.Pointer, error) {
-	var p unsafe.Pointer
-	err := check(C.cuMemHostAlloc(&p, C.size_t(size), C.CU_MEMHOSTALLOC_PORTABLE|C.CU_MEMHOSTALLOC_DEVICEMAP))
-	return p, err
+	a := C.alloc_pinned(C.size_t(size))
+	return a.pointer, check(a.status)
 }
 
 // devicePointer returns the address at which the current context's kernels reach a byte.
@@ -151,11 +160,10 @@ func allowShared(f cu.Function, size int) error {
 func loadModule(ptx string) (cu.Module, error) {
 	text := C.CString(ptx)
 	defer C.free(unsafe.Pointer(text))
-	var module C.CUmodule
-	log := make([]byte, 4096)
-	err := check(C.load_module(&module, text, (*C.char)(unsafe.Pointer(&log[0])), C.size_t(len(log))))
-	if report, _, _ := bytes.Cut(log, []byte{0}); err != nil && len(report) > 0 {
-		err = fmt.Errorf("%w: %s", err, bytes.TrimSpace(report))
+	l := C.load_module(text)
+	err := check(l.status)
+	if report := strings.TrimSpace(C.GoString(&l.log[0])); err != nil && report != "" {
+		err = fmt.Errorf("%w: %s", err, report)
 	}
-	return handle[cu.Module](module), err
+	return handle[cu.Module](l.module), err
 }
