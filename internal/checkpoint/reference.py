@@ -249,6 +249,25 @@ def formats(demo: Path, work: Path, given: list[Path]) -> None:
     paths = [*write_samples(work), *given]
     for path in paths:
         run(demo, "show", path)
+        usable = {
+            name: t
+            for name, t in stored(path).items()
+            if name != "deep" and not name.startswith("torch.")
+        }
+        (work / "plan.json").write_text(json.dumps({"save": list(usable)}))
+        run(
+            demo,
+            "run",
+            work / "plan.json",
+            "--in",
+            path,
+            "--out",
+            work / "loaded.safetensors",
+        )
+        expect(
+            stored(work / "loaded.safetensors") == usable,
+            f"the values that run loads from {path}",
+        )
         run(demo, "reshard", path, "--ways", 1, "--out", work / "one")
         run(demo, "merge", work / "one", "--out", work / "back.safetensors")
         expect(
