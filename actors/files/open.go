@@ -137,6 +137,7 @@ func (in *Input) openFile(path string) ([]Entry, error) {
 	if err != nil {
 		return nil, err
 	}
+	readFarAhead(file)
 	s := &source{file: file, info: info}
 	s.users.Store(1)
 	in.sources = append(in.sources, s)

@@ -314,7 +314,7 @@ func TestFailureMidwayKeepsEarlierOutputs(t *testing.T) {
 func TestBuffersFollowTheLimitAndNotTheModel(t *testing.T) {
 	r := newRig(t)
 	r.write("model", entry("one long row", tensor.U8, 1, 12*minSlab))
-	for memory, lanes := range map[int]int{0: 4, 52 << 20: 1} {
+	for memory, buffers := range map[int]int{0: 8, 53 << 20: 2} {
 		peak := 0
 		r.options = Options{Memory: memory, Progress: func(int, int) {
 			used := 0
@@ -324,7 +324,7 @@ func TestBuffersFollowTheLimitAndNotTheModel(t *testing.T) {
 			peak = max(peak, used)
 		}}
 		r.must(r.reshard("model", "ranks", Split{Ways: 2}, "*=1"))
-		if peak < lanes*minSlab || peak > (lanes+1)*minSlab-1 {
+		if peak != buffers*minSlab {
 			t.Errorf("a limit of %d took %d bytes", memory, peak)
 		}
 		r.sched, _ = actors.Start(actors.Config{}) // the last buffers may still be on their way back

@@ -2,7 +2,7 @@
 // again, as docs/checkpoints.md describes, through the public API.
 //
 // Every fault that the headers can show is reported before anything is written.
-// Data passes through one small buffer on each stream, so memory does not
+// Data passes through a few small buffers, so memory does not
 // depend on the size of a tensor.
 package checkpoint
 
@@ -24,7 +24,7 @@ const (
 	// DefaultMemory is the default of Options.Memory.
 	DefaultMemory = 512 << 20
 
-	// A slab is a stream's buffer. The smallest stays in the cache between the read
+	// A slab is the part of a tensor that fills one buffer. The smallest stays in the cache between the read
 	// and the writes. With many ranks it grows, to keep each rank's share worth an op.
 	minSlab, maxSlab, slabShare = 1 << 20, 8 << 20, 64 << 10
 	// stagingCost is what the back end needs for each stream, with the garbage collector's slack.
@@ -33,6 +33,8 @@ const (
 	programCost = 48 << 20
 	entryCost   = 2 << 10
 	offsetCost  = 16
+	// buffersPerLane lets the reader run ahead of the writers.
+	buffersPerLane = 2
 	// slabsAhead is how many slabs wait on each stream, so that none runs dry.
 	slabsAhead = 8
 	// flushEvery is the bytes between flushes, for each output.
@@ -58,8 +60,9 @@ type Summary struct {
 	Unconverted int
 }
 
-// pump passes tensors through a buffer on each of its streams. The ops on a slab
-// share a stream, so one slab is read while others are rearranged and written.
+// pump passes tensors through a ring of buffers. The first stream does all the
+// reading, since the system reads ahead only while the reads of a file come in
+// order. Meanwhile the others convert, rearrange and write the earlier slabs.
 type pump struct {
 	Options
 	sched   *actors.Scheduler
@@ -80,7 +83,7 @@ type slabInFlight struct {
 
 func newPump(s *actors.Scheduler, o Options, entries, ways int) (*pump, error) {
 	o.slab, o.Memory = cmp.Or(o.slab, min(max(ways*slabShare, minSlab), maxSlab)), cmp.Or(o.Memory, DefaultMemory)
-	fixed, laneCost := programCost+entries*(entryCost+ways*offsetCost), o.slab+stagingCost
+	fixed, laneCost := programCost+entries*(entryCost+ways*offsetCost), buffersPerLane*o.slab+stagingCost
 	lanes := min(s.Streams(), (o.Memory-fixed)/laneCost)
 	if lanes < 1 {
 		return nil, fmt.Errorf("a memory limit of %s is too low: with %d tensors, it takes at least %d MiB",
@@ -91,7 +94,7 @@ func newPump(s *actors.Scheduler, o Options, entries, ways int) (*pump, error) {
 
 // run calls body under an orchestrator, and then commits the outputs.
 func (p *pump) run(ctx context.Context, name string, body func(context.Context) error) error {
-	for range p.lanes {
+	for range buffersPerLane * p.lanes {
 		buffer := p.sched.Alloc(tensor.U8, p.slab)
 		if err := buffer.Err(); err != nil {
 			return err
@@ -156,7 +159,7 @@ func (p *pump) move(ctx context.Context, name string, to, from pieces) error {
 			return fmt.Errorf("tensor %q: %w", name, err)
 		}
 	}
-	shape, dtype := from.tensors[0].Shape(), to.tensors[0].DType()
+	shape, dtype := from.tensors[0].Shape(), from.tensors[0].DType()
 	if from.axis != whole {
 		shape[from.axis] *= len(from.tensors)
 	}
@@ -164,19 +167,19 @@ func (p *pump) move(ctx context.Context, name string, to, from pieces) error {
 		if err := p.drain(ctx, slabsAhead*p.lanes); err != nil {
 			return err
 		}
-		lane := p.slabs % p.lanes
+		reader, writer := p.sched.Stream(0), p.sched.Stream(p.lanes-1-p.slabs%max(p.lanes-1, 1))
+		slab := tensor.Describe(dtype, b.size...).In(p.buffers[p.slabs%len(p.buffers)].Storage())
 		p.slabs++
-		stream, slab := p.sched.Stream(lane), tensor.Describe(dtype, b.size...).In(p.buffers[lane].Storage())
-		flight := slabInFlight{name: name, bytes: slab.Len() * from.tensors[0].DType().Size()}
+		write := writer.Copy
+		if to.tensors[0].DType() != dtype {
+			write = writer.Cast
+		}
+		flight := slabInFlight{name: name, bytes: slab.Bytes()}
 		for staged, stored := range from.within(b, slab) {
-			if stored.DType() == dtype {
-				flight.ops = append(flight.ops, stream.Copy(ctx, staged, stored))
-			} else {
-				flight.ops = append(flight.ops, stream.Cast(ctx, staged, stored))
-			}
+			flight.ops = append(flight.ops, reader.Copy(ctx, staged, stored))
 		}
 		for staged, stored := range to.within(b, slab) {
-			flight.ops = append(flight.ops, stream.Copy(ctx, stored, staged))
+			flight.ops = append(flight.ops, write(ctx, stored, staged))
 		}
 		p.queue = append(p.queue, flight)
 	}

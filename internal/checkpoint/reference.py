@@ -4,7 +4,7 @@ generate DIR [--layers N] [--hidden N]   write a Llama-shaped Hugging Face folde
 check DEMO MODEL WORK                    reshard 2, 4 and 8 ways, compare with torch.chunk, merge back
 formats DEMO WORK [FILE...]              read files that NumPy and safetensors write, and the given ones
 faults DEMO MODEL WORK                   interrupt, kill, run out of room, and watch a terminal (Linux)
-time DEMO MODEL WORK [--only NAME...]    time reshard and merge beside cp and PyTorch (Linux)
+time DEMO MODEL WORK [--cold]            time reshard and merge beside cp and PyTorch (Linux)
 """
 
 import argparse
@@ -392,7 +392,7 @@ def measure(command: list[object]) -> tuple[float, float, str]:
 
 
 def time_all(
-    demo: Path, folder: Path, work: Path, only: list[str], rounds: int
+    demo: Path, folder: Path, work: Path, only: list[str], rounds: int, cold: bool
 ) -> None:
     out, ranks = work / "out", work / "ranks"
     commands: dict[str, list[object]] = {
@@ -413,6 +413,9 @@ def time_all(
     }
     results: dict[str, list[tuple[float, float]]] = {}
     for _, name in itertools.product(range(rounds), only or commands):
+        for path in (ranks if name == "merge" else folder).iterdir() if cold else ():
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         # Each command follows the same deletion, since a virtual machine reuses pages faster than it gets new ones.
         run("rm", "-rf", ranks if name == "reshard" else out)
         seconds, resident, printed = measure(commands[name])
@@ -441,6 +444,9 @@ def main() -> None:
     parser.add_argument("--hidden", type=int, default=4096)
     parser.add_argument("--only", nargs="+", default=[])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--cold", action="store_true", help="drop the inputs from the file cache first"
+    )
     args = parser.parse_args()
     match args.command, args.paths:
         case "generate", [folder]:
@@ -452,7 +458,7 @@ def main() -> None:
         case "faults", [demo, folder, work]:
             faults(demo.resolve(), folder, work)
         case "time", [demo, folder, work]:
-            time_all(demo.resolve(), folder, work, args.only, args.rounds)
+            time_all(demo.resolve(), folder, work, args.only, args.rounds, args.cold)
         case "torch-reshard", [folder, out]:
             torch_reshard(folder, out, 4)
         case _:
