@@ -144,7 +144,7 @@ func TestMoreThan32BitsOfElements(t *testing.T) {
 	sched, row := schedule(t, open(t, 0)), make([]uint8, period)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(row) // never fails
 	x := sched.Alloc(tensor.U8, rows, period)
-	sched.Copy(ctx, x, upload(sched, row).Flip(0))
+	sched.Copy(ctx, x, upload(sched, slices.Clone(row)).Flip(0))
 	slices.Reverse(row)
 	for _, i := range []int{0, rows/4 - 1, rows / 4, rows / 2, 1 << 32 / period, rows - 1} {
 		holds(t, sched, x.Index(i), row...)
