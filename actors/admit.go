@@ -74,8 +74,8 @@ func (q *submitter) queue(t *task, p *promise, within scope, err error) error {
 // refuse marks what a task was to write, in the place that it would have had in the order. It needs s.mu.
 func (s *Scheduler) refuse(t *traits, err error) {
 	s.ticket++
-	// An op on a freed tensor has no claim on what is at its address now.
-	t.markIf(s.ticket, err, false, func(b *buffer) bool { return b.refs > 0 })
+	// An op on a freed tensor has no claim on what is at its address now, and nothing could clear read-only memory.
+	t.markIf(s.ticket, err, false, func(b *buffer) bool { return b.refs > 0 && !b.readOnly })
 }
 
 // check returns why a task cannot be admitted now, or nil. It needs s.mu.

@@ -143,6 +143,14 @@ func TestWrappedMemoryIsReleasedAfterItsOps(t *testing.T) {
 	r.holds(actors.Wrap(r.Scheduler, data), 7, 0) // the mark went with the tensor
 }
 
+func TestARefusedWriteLeavesReadOnlyMemoryReadable(t *testing.T) {
+	r := start(t, actors.Config{})
+	value := int32(5)
+	x := r.WrapMemory(actors.Foreign{Place: host, Pointer: unsafe.Pointer(&value), Size: 4, ReadOnly: true}, tensor.Describe(tensor.I32))
+	r.is(r.FillZero(ctx, x).Err(), actors.ErrReadOnly)
+	r.holds(x, 5)
+}
+
 func TestAnExportOutlastsFreeAndClose(t *testing.T) {
 	d := newAsyncDevice()
 	r := start(t, actors.Config{}, d)

@@ -76,7 +76,7 @@ func (s *Scheduler) newTask(ctx context.Context, name string) *task {
 }
 
 func (t *task) recycle() {
-	const keep = 64 // a rare giant op must not pin its lists
+	const keep = 512 // a rare giant op must not pin its lists
 	if t.own.Reset(); cap(t.own.Moves) > keep || cap(t.own.Accesses) > keep {
 		t.own = ops.Work{}
 	}
