@@ -7,11 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"go.opentelemetry.io/otel/trace"
-
 	"github.com/sluice/sluice/actors"
 	"github.com/sluice/sluice/ops"
 	"github.com/sluice/sluice/tensor"
+	"github.com/sluice/sluice/tracing"
 	"github.com/sluice/sluice/tracing/timeline"
 )
 
@@ -47,7 +46,7 @@ func (*pipelineCommand) Run(ctx context.Context, s *session) error {
 	err := s.schedule(ctx, "demo", actors.Config{}, func(ctx context.Context, sched *actors.Scheduler) error {
 		p := &pipeline{sched: sched}
 		defer p.tensors.Free()
-		if err := p.prepare(untraced(ctx)); err != nil {
+		if err := p.prepare(tracing.Untraced(ctx)); err != nil {
 			return err
 		}
 		start := time.Now()
@@ -55,7 +54,7 @@ func (*pipelineCommand) Run(ctx context.Context, s *session) error {
 			return err
 		}
 		elapsed := time.Since(start)
-		if err := p.check(untraced(ctx)); err != nil {
+		if err := p.check(tracing.Untraced(ctx)); err != nil {
 			return err
 		}
 		return p.report(ctx, &report, elapsed)
@@ -72,11 +71,6 @@ func (*pipelineCommand) Run(ctx context.Context, s *session) error {
 	}
 	_, err = fmt.Fprint(s.stdout, report.String())
 	return err
-}
-
-// untraced keeps the ops around the pipeline out of its trace.
-func untraced(ctx context.Context) context.Context {
-	return trace.ContextWithSpanContext(ctx, trace.SpanContextFromContext(ctx).WithTraceFlags(0))
 }
 
 // prepare runs the pipeline once on other values, so that the timed run finds its
