@@ -3,7 +3,10 @@
 package actors_test
 
 import (
+	"errors"
 	"testing"
+
+	"gorgonia.org/cu"
 
 	"github.com/sluice/sluice/internal/simcuda"
 	"github.com/sluice/sluice/streams"
@@ -11,6 +14,17 @@ import (
 )
 
 func init() {
+	driverFaults["cuda"] = func(t testing.TB) func(error) bool {
+		if !simcuda.Active() {
+			return nil
+		}
+		simcuda.FailRandomly(simcuda.FailedLaunch, 100)
+		t.Cleanup(simcuda.Heal)
+		return func(err error) bool {
+			code := cu.Success
+			return errors.As(err, &code)
+		}
+	}
 	backends["cuda"] = func(t testing.TB) streams.Device {
 		device, err := cuda.Open(0)
 		if err != nil {

@@ -56,6 +56,7 @@ type domain struct {
 type stress struct {
 	rig
 	faults, closing bool
+	fromDriver      func(error) bool
 	counts          struct{ done, failed atomic.Int64 }
 }
 
@@ -225,9 +226,9 @@ func (s *stress) settle(d *domain) error {
 			return fmt.Errorf("op %d, %s, passed bad data as good", i, l.what)
 		case err == nil && l.what == "read" && !slices.Equal(got, want):
 			return fmt.Errorf("op %d read %v, want %v", i, got, want)
-		case err != nil && (!s.faults || !expected(err)):
+		case err != nil && (!s.faults || !s.expected(err)):
 			return fmt.Errorf("op %d: %w", i, err)
-		case errors.Is(err, actors.ErrBadData) && !readsBad && !s.closing: // a flood of refusals merges marks
+		case errors.Is(err, actors.ErrBadData) && !readsBad && !s.closing: // a flood of refusals merges marks, and a driver may fail to zero
 			return fmt.Errorf("op %d, %s, read only good data: %w", i, l.what, err)
 		}
 		for k, c := range l.dst {
@@ -248,7 +249,13 @@ func (s *stress) settle(d *domain) error {
 	return nil
 }
 
-func expected(err error) bool {
+// driverFaults make a back end's driver fail at random until the test ends, and recognise those errors.
+var driverFaults = map[string]func(testing.TB) func(error) bool{}
+
+func (s *stress) expected(err error) bool {
+	if s.fromDriver != nil && s.fromDriver(err) {
+		return true
+	}
 	return slices.ContainsFunc([]error{errInjected, context.Canceled, actors.ErrQueueFull, actors.ErrClosed}, func(kind error) bool { return errors.Is(err, kind) })
 }
 
@@ -321,7 +328,13 @@ func TestStress(t *testing.T) {
 				clean.round(seed, false)
 				rough.round(seed, false)
 				if seed%8 == 0 {
-					t.Run("close", func(t *testing.T) { newStress(t, open, seed, true).round(seed, true) })
+					t.Run("close", func(t *testing.T) {
+						s := newStress(t, open, seed, true)
+						if inject := driverFaults[name]; inject != nil {
+							s.fromDriver = inject(t)
+						}
+						s.round(seed, true)
+					})
 				}
 				if seed == 1 {
 					early = liveHeap()
