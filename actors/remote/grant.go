@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/actors/remote/internal/wire"
 	"github.com/sluice/sluice/ops"
+	"github.com/sluice/sluice/tensor"
 )
 
 // grant is a node's end of a transfer: checked moves, and the memory that they touch.
@@ -19,6 +20,8 @@ type grant struct {
 	exchange
 	session *session
 	memory  []*holding // for each move
+	// staging has a tensor for each of the exchange's buffers, by its first byte.
+	staging map[*byte]tensor.Tensor
 }
 
 // transfer starts a node's end of a transfer. Its pieces follow the ops that
@@ -27,12 +30,15 @@ func (s *session) transfer(id uint64, t *wire.Transfer) {
 	if s.window.Acquire(s.ctx, 2) != nil {
 		return
 	}
-	g := &grant{exchange: exchange{Transfer: t}, session: s}
+	g := &grant{exchange: exchange{Transfer: t}, session: s, staging: map[*byte]tensor.Tensor{}}
 	g.start = g.startPiece
 	ticketed := false
 	finish := func(err error) {
 		for _, h := range g.memory {
 			h.release()
+		}
+		for _, wrapped := range g.staging {
+			_ = wrapped.Free() // this is its only Free
 		}
 		if t.GetPeer() != nil {
 			s.window.Release(1)
@@ -128,19 +134,19 @@ func (s *session) leave(id uint64) {
 // startPiece has the node's scheduler pack or unpack a piece.
 func (g *grant) startPiece(move int, half *ops.Transfer, staging []byte) func() error {
 	s := g.session
-	wrapped := s.node.wrap(staging)
-	if wrapped.Err() != nil {
-		return wrapped.Err
+	wrapped, known := g.staging[&staging[0]]
+	if !known {
+		if wrapped = s.node.wrap(staging[:pieceBytes]); wrapped.Err() != nil {
+			return wrapped.Err
+		}
+		g.staging[&staging[0]] = wrapped
 	}
 	op := &nodeOp{move: ops.Move{To: g.memory[move].tensor.Storage(), From: wrapped.Storage(), Transfer: *half}}
 	if g.GetSending() {
 		op.move.To, op.move.From = op.move.From, op.move.To
 	}
 	done := s.submit(s.untraced, g.GetMoves()[move], op)
-	return func() error {
-		// The session's end drops the op, which then touches nothing.
-		return errors.Join(done.Wait(context.Background()), wrapped.Free())
-	}
+	return func() error { return done.Wait(context.Background()) } // the session's end drops the op
 }
 
 // startSpans gives each traced op in the transfer one span, however many pieces it has.

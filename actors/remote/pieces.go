@@ -35,7 +35,8 @@ type exchange struct {
 	*wire.Transfer
 	moves []ops.Transfer // decoded from the transfer's
 	// start begins this end's half of a piece of a move, between its memory and
-	// staging, and returns a function that waits for the end of that.
+	// staging, which starts a buffer of pieceBytes. It returns a function
+	// that waits for the end of that.
 	start func(move int, half *ops.Transfer, staging []byte) (wait func() error)
 }
 
@@ -73,14 +74,17 @@ func (x *exchange) pieces() iter.Seq[piece] {
 
 // checksum lets the two ends of a link confirm that they mean the same piece.
 func checksum(size int, halves ...*ops.Transfer) []byte {
-	numbers := []int{size}
+	numbers := append(make([]int, 0, 64), size)
 	for _, t := range halves {
 		numbers = append(numbers, t.Dst, t.Src, t.DstWidth, t.SrcWidth, t.BlockCount())
 		for _, a := range t.Axes[:t.Rank] {
 			numbers = append(numbers, a.N, a.Dst, a.Src)
 		}
 	}
-	layout, _ := binary.Append(nil, binary.BigEndian, convert[int64](numbers)) // takes any []int64
+	layout := make([]byte, 0, 4*len(numbers))
+	for _, n := range numbers {
+		layout = binary.AppendVarint(layout, int64(n))
+	}
 	return binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(layout))
 }
 
