@@ -89,7 +89,7 @@ func (b *bench) launch(job *streams.Job) {
 
 // Each size is on another side of a threshold for sharing, prefetching or streaming.
 func TestJobsOfEverySize(t *testing.T) {
-	for _, side := range []int{100, 256, 500, 1024, 1301, 2048} {
+	for _, side := range []int{100, 256, 500, 1024, 1301, 2100} {
 		b := newBench(t)
 		src, turned, gathered := b.alloc(tensor.U16, side, side), b.alloc(tensor.U16, side, side), b.alloc(tensor.U16, side, side)
 		rows, order := b.alloc(tensor.U16, side, side), rand.New(rand.NewPCG(1, 2)).Perm(side)

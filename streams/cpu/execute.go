@@ -28,11 +28,6 @@ const (
 	burstJob     = 256 << 10
 	burstGap     = 30 * time.Microsecond
 	longRunSpeed = 3
-	// Beyond nearJob, data is not in the cores' own caches. Streaming pays from
-	// streamedJob, but for long runs only once no shared cache could hold them.
-	nearJob      = 3 << 20
-	streamedJob  = 12 << 20
-	streamedRuns = 48 << 20
 	// chunkSize bounds the time between a worker's chances to yield.
 	chunkSize = 512 << 10
 	// tileOverhead is the fixed cost of a tile or a move, as the bytes that take as long.
@@ -106,12 +101,23 @@ func longRuns(m *streams.Move) bool {
 	return m.Class <= ops.Rows && m.Axes[0].N*max(m.DstWidth, m.SrcWidth) >= plan.LongRun
 }
 
-// tier says where the data of a move is likely to be, in a job of the given size.
+// tier says where the data of a move is likely to be, in a job of the given
+// size. The more orderly a move, the better the caches serve it unaided, and the
+// later prefetching and streaming pay.
 func tier(m *streams.Move, total int) plan.Tier {
+	far, memory := 3<<20, 24<<20
 	switch {
-	case total > streamedRuns || (total > streamedJob && !longRuns(m)):
+	case longRuns(m):
+		far, memory = 12<<20, 48<<20
+	case m.Class == ops.Rows && m.Blocks == nil:
+		far = 12 << 20
+	case m.Class == ops.Transpose:
+		memory = 12 << 20
+	}
+	switch {
+	case total > memory:
 		return plan.Memory
-	case total > nearJob:
+	case total > far:
 		return plan.Far
 	}
 	return plan.Near

@@ -106,7 +106,7 @@ func (g *gen) conversion(to, from dtype, prepare func() (reader, writer)) {
 }
 
 // batches emits the loop over one run, and stores what body returns. The last
-// batch moves back to end with the run. Up to four batches share a beat.
+// batch moves back to end with the run. While the feed lasts, four batches share a beat.
 func (g *gen) batches(to, from dtype, body func(src op.Mem, position reg.Register) values) {
 	position, last := g.copyOf(imm(0)), g.copyOf(g.field("N"))
 	g.SUBQ(imm(batch), last)
@@ -115,6 +115,8 @@ func (g *gen) batches(to, from dtype, body func(src op.Mem, position reg.Registe
 	stop := g.address(at(position).Offset(3 * batch))
 	g.CMPQ(stop, last)
 	g.CMOVQGT(last, stop)
+	g.CMPQ(g.feed, g.feedEnd)
+	g.CMOVQCC(last, stop)
 	g.byStream(func(stream bool) {
 		next := g.here("batch")
 		for i, v := range body(indexed(g.src, position, from.size), position) {

@@ -4376,6 +4376,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4478,6 +4480,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4584,6 +4588,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4699,6 +4705,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4843,6 +4851,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4987,6 +4997,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5147,6 +5159,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5279,6 +5293,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5439,6 +5455,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5554,6 +5572,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5678,6 +5698,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5793,6 +5815,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5909,6 +5933,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6024,6 +6050,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6152,6 +6180,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6267,6 +6297,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6390,6 +6422,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6506,6 +6540,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6622,6 +6658,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6733,6 +6771,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6855,6 +6895,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6974,6 +7016,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7130,6 +7174,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7314,6 +7360,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7474,6 +7522,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7608,6 +7658,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7796,6 +7848,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7972,6 +8026,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8117,6 +8173,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8267,6 +8325,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8388,6 +8448,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8526,6 +8588,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8645,6 +8709,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8781,6 +8847,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8900,6 +8968,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9036,6 +9106,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9146,6 +9218,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9265,6 +9339,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9426,6 +9502,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9587,6 +9665,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9752,6 +9832,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9917,6 +9999,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10066,6 +10150,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10216,6 +10302,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10314,6 +10402,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10416,6 +10506,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10526,6 +10618,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10624,6 +10718,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10726,6 +10822,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10836,6 +10934,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10938,6 +11038,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11048,6 +11150,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11150,6 +11254,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11260,6 +11366,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11370,6 +11478,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11490,6 +11600,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11612,6 +11724,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11766,6 +11880,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11934,6 +12050,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12130,6 +12248,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12302,6 +12422,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12507,6 +12629,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12705,6 +12829,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12893,6 +13019,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13032,6 +13160,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13184,6 +13314,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13327,6 +13459,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13488,6 +13622,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13657,6 +13793,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13813,6 +13951,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13952,6 +14092,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14096,6 +14238,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14239,6 +14383,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14392,6 +14538,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14561,6 +14709,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14703,6 +14853,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14831,6 +14983,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14995,6 +15149,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -15165,6 +15321,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -15363,6 +15521,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -15537,6 +15697,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -15744,6 +15906,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -15944,6 +16108,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -16134,6 +16300,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -16275,6 +16443,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -16429,6 +16599,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -16574,6 +16746,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -16737,6 +16911,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -16908,6 +17084,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -17066,6 +17244,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -17207,6 +17387,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -17353,6 +17535,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -17498,6 +17682,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -17653,6 +17839,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -17824,6 +18012,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 

@@ -1984,6 +1984,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2082,6 +2084,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2182,6 +2186,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2291,6 +2297,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2417,6 +2425,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2550,6 +2560,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2672,6 +2684,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2795,6 +2809,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -2917,6 +2933,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3026,6 +3044,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3136,6 +3156,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3245,6 +3267,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3351,6 +3375,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3460,6 +3486,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3570,6 +3598,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3679,6 +3709,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3788,6 +3820,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -3896,6 +3930,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4000,6 +4036,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4107,6 +4145,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4215,6 +4255,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4317,6 +4359,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4419,6 +4463,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4517,6 +4563,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4628,6 +4676,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4763,6 +4813,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -4906,6 +4958,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5028,6 +5082,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5151,6 +5207,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5296,6 +5354,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5432,6 +5492,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5567,6 +5629,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5695,6 +5759,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5808,6 +5874,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -5926,6 +5994,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6037,6 +6107,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6153,6 +6225,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6264,6 +6338,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6380,6 +6456,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6482,6 +6560,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6584,6 +6664,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6686,6 +6768,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6788,6 +6872,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -6902,6 +6988,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7033,6 +7121,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7152,6 +7242,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7283,6 +7375,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7416,6 +7510,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7549,6 +7645,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7682,6 +7780,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7815,6 +7915,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -7940,6 +8042,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8062,6 +8166,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8160,6 +8266,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8258,6 +8366,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8360,6 +8470,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8458,6 +8570,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8556,6 +8670,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8658,6 +8774,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8756,6 +8874,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8858,6 +8978,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -8956,6 +9078,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9058,6 +9182,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9160,6 +9286,8 @@ skip5:
 	LEAQ    48(DI), R9
 	CMPQ    R9, R8
 	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9272,6 +9400,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9386,6 +9516,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9524,6 +9656,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9677,6 +9811,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9831,6 +9967,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -9986,6 +10124,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10149,6 +10289,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10318,6 +10460,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10462,6 +10606,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10591,6 +10737,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10721,6 +10869,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10852,6 +11002,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -10991,6 +11143,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11136,6 +11290,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11268,6 +11424,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11397,6 +11555,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11523,6 +11683,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11654,6 +11816,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11789,6 +11953,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -11934,6 +12100,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12056,6 +12224,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12172,6 +12342,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12312,6 +12484,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12463,6 +12637,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12615,6 +12791,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12768,6 +12946,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -12929,6 +13109,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13096,6 +13278,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13238,6 +13422,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13365,6 +13551,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13493,6 +13681,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13622,6 +13812,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13759,6 +13951,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -13902,6 +14096,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14032,6 +14228,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14159,6 +14357,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14283,6 +14483,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14412,6 +14614,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14545,6 +14749,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
@@ -14688,6 +14894,8 @@ skip5:
 	LEAQ    48(R9), R11
 	CMPQ    R11, R10
 	CMOVQGT R10, R11
+	CMPQ    BX, (SP)
+	CMOVQCC R10, R11
 	CMPB    Args_Stream+0(DX), $0x00
 	JNE     skip8
 
