@@ -24,7 +24,7 @@ func (c *compiler) addFeed(p *program, s shape, seam int, sweeps []sweep) int {
 			step.until, step.pace = spent/total, step.cost/total/step.beats
 		}
 	}
-	if c.mode != ops.Pattern {
+	if c.mode != ops.Pattern && (len(sweeps) == 0 || sweeps[0].Src != 0 || sweeps[0].N < 8) { // a broadcast source is at hand
 		p.reads = s.reaching(seam).lines(ops.SrcSide, int(c.srcWidth), sweeps)
 	}
 	switch last := &p.steps[len(p.steps)-1]; {

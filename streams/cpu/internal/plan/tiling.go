@@ -46,8 +46,9 @@ func (c *compiler) divide(all tile, widest int) (t tile, seam int) {
 // cut chooses a tile of at least size bytes, sets c.aligned for it, and returns it with its seam.
 func (c *compiler) cut(all tile, size, widest int) (t tile, seam int) {
 	width := int(c.dstWidth)
+	c.aligned = c.startAligned
 	t = c.chooseTile(all, size, srcRun, widest)
-	if c.aligned = c.startAligned && t.startsOnLines(all, width); !c.streaming || c.aligned || c.mode == ops.Pattern {
+	if c.aligned = c.aligned && t.startsOnLines(all, width); !c.streaming || c.aligned || c.mode == ops.Pattern {
 		return t, -1
 	}
 	// The tile goes through a buffer, which should fit the first level of cache.
@@ -77,7 +78,12 @@ func (c *compiler) chooseTile(all tile, size, srcRun, widest int) tile {
 			dstRun /= 2
 		}
 	}
-	for i := range t {
+	// Streaming stores of whole lines do not mind where they go, so the source gets the longer runs.
+	side := ops.DstSide
+	if c.streaming && c.aligned {
+		side = ops.SrcSide
+	}
+	for _, i := range t.order(side) {
 		if short := ceilDiv(size, t.len()*widest); short > 1 {
 			t.extend(all, i, t[i].N*short)
 		}
