@@ -69,8 +69,12 @@ func (p *peers) measure(w *workload, res *result) error {
 	if err != nil {
 		return fmt.Errorf("--peers: %w", err)
 	}
+	time.Sleep(openMPSpin)
 	return nil
 }
+
+// openMPSpin outlasts the 200 ms for which PyTorch's idle threads keep a core, which the next case would lack.
+const openMPSpin = 220 * time.Millisecond
 
 // forPeers describes w with layouts instead of view expressions, so that the script parses and scales nothing.
 func (w *workload) forPeers() object {
