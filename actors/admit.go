@@ -12,7 +12,7 @@ import (
 // wrong. It returns the reason for a refusal, which p has too.
 func (q *submitter) submit(t *task, p *promise, err error) error {
 	within := scopeOf(t.ctx)
-	if err = q.vet(t, err); err == nil && q.tryAtOnce(t, within) {
+	if err = q.vet(t, err); err == nil && q.tryAtOnce(t, within) != nil {
 		p.resolve(nil)
 		return nil
 	}
@@ -21,8 +21,14 @@ func (q *submitter) submit(t *task, p *promise, err error) error {
 
 // send is submit for a task that has no value.
 func (q *submitter) send(t *task, err error) *Completion {
-	f := new(Completion)
-	_ = q.submit(t, &f.promise, err) // f has the error
+	within := scopeOf(t.ctx)
+	if err = q.vet(t, err); err == nil {
+		if f := q.tryAtOnce(t, within); f != nil {
+			return f
+		}
+	}
+	f := newFuture[struct{}]()
+	_ = q.queue(t, f.promise, within, err) // f has the error
 	return f
 }
 
@@ -120,6 +126,9 @@ func (s *Scheduler) homeOf(t *traits) *device {
 // pick chooses a stream for an op. One that has to wait anyway queues behind
 // what it waits for, unless it can have an idle stream and leave another idle.
 func (d *device) pick(after fences) *Stream {
+	if current := d.ordinary[d.cursor]; len(after) == 0 && current.queued() == 0 {
+		return current
+	}
 	var latest fence
 	for _, f := range after {
 		if f.stream.device == d && f.stream != d.zeroer && !f.stream.lane.Urgent && f.ticket > latest.ticket {

@@ -1,6 +1,9 @@
 package actors
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // A tiny op whose memory and stream are idle takes less time to run than to
 // record and queue. So it is delivered to its stream's actor during admission,
@@ -11,7 +14,8 @@ const (
 	// tinyBytes bounds the bytes that such an op reads and writes.
 	tinyBytes = 16 << 10
 	// tinyReplay bounds a replay that is run that way, where each step counts for at least opBytes.
-	tinyReplay = 256 << 10
+	tinyReplay   = 256 << 10
+	successBatch = 32
 )
 
 func (t *traits) tiny() bool {
@@ -30,6 +34,23 @@ func (b *buffer) ready() bool {
 // available reports whether the stream can take a tiny op at once. It stays so while the scheduler's lock is held.
 func (s *Stream) available() bool { return s.device.plainCPU && !s.mailbox.busy.Load() }
 
+// launchAtOnce is runMoves for a tiny task, whose memory is bound and whose back end catches its own panics.
+func (s *Stream) launchAtOnce(t *task) error {
+	moves := t.work.Moves
+	if len(moves) > 1 {
+		return s.runMoves(t)
+	}
+	s.job.Moves = slices.Grow(s.job.Moves, 1)[:1]
+	m := &s.job.Moves[0]
+	m.Transfer, m.To = &moves[0].Transfer, bufferOf(moves[0].To).memory.Load()
+	if from := moves[0].From; from != nil {
+		m.From = bufferOf(from).memory.Load()
+	}
+	_, err := s.backend.Launch(&s.job)
+	m.Transfer, m.To, m.From, s.job.Moves = nil, nil, nil, s.job.Moves[:0]
+	return err
+}
+
 // runAtOnce has the actor of an available stream run a task.
 func (s *Stream) runAtOnce(t *task) error {
 	t.atOnce, t.direct = true, true
@@ -42,12 +63,12 @@ func (s *Stream) runAtOnce(t *task) error {
 	return err
 }
 
-// tryAtOnce reports whether it has run and recycled a valid task. An op that
-// fails here is left to fail again in the usual way.
-func (q *submitter) tryAtOnce(t *task, within scope) bool {
+// tryAtOnce runs and recycles a valid task and returns its future, or else
+// returns nil. An op that fails here is left to fail again in the usual way.
+func (q *submitter) tryAtOnce(t *task, within scope) *Completion {
 	s, stream := q.sched, q.stream
 	if !t.tiny() || t.span != nil || (stream != nil && !stream.available()) || t.ctx.Err() != nil {
-		return false
+		return nil
 	}
 	s.mu.Lock()
 	ok := s.accepts(within.run)
@@ -57,12 +78,30 @@ func (q *submitter) tryAtOnce(t *task, within scope) bool {
 	if ok && stream == nil {
 		stream = s.homeOf(&t.traits).pick(nil)
 	}
-	ok = ok && stream.available() && stream.runAtOnce(t) == nil
-	s.mu.Unlock()
-	if ok {
-		t.recycle()
+	if !ok || !stream.available() || stream.runAtOnce(t) != nil {
+		s.mu.Unlock()
+		return nil
 	}
-	return ok
+	f := s.nextSuccess()
+	s.mu.Unlock()
+	t.recycle()
+	return f
+}
+
+// succeeded is the promise of every op that has ended by the time it is admitted.
+var succeeded = Resolved(0, nil).promise
+
+// nextSuccess returns a future of its own for such an op. They are allocated many at a time. It needs s.mu.
+func (s *Scheduler) nextSuccess() *Completion {
+	if s.successesLeft == 0 {
+		s.successes = new([successBatch]Completion)
+		for i := range s.successes {
+			s.successes[i].promise = succeeded
+		}
+		s.successesLeft = successBatch
+	}
+	s.successesLeft--
+	return &s.successes[s.successesLeft]
 }
 
 // tryAtOnce runs a whole tiny pipeline, if it can. After a step that fails it refuses the rest.

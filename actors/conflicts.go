@@ -26,7 +26,9 @@ type readMemo struct {
 const memoAbove = 32
 
 // quiet reports whether every recorded op has finished, and if so forgets them.
-func (c *conflicts) quiet() bool {
+func (c *conflicts) quiet() bool { return len(c.latest) == 0 || c.settle() }
+
+func (c *conflicts) settle() bool {
 	if !c.latest.prune() {
 		return false
 	}

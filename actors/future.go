@@ -16,7 +16,17 @@ import (
 // overwritten by a second reply, and costs several microseconds.
 type Future[T any] struct {
 	value   T // written before the promise resolves
-	promise promise
+	promise *promise
+}
+
+// newFuture allocates a future together with its promise.
+func newFuture[T any]() *Future[T] {
+	both := new(struct {
+		future  Future[T]
+		promise promise
+	})
+	both.future.promise = &both.promise
+	return &both.future
 }
 
 // Completion is the future of an op that has no value.
@@ -24,7 +34,8 @@ type Completion = Future[struct{}]
 
 // Resolved returns a future that already has its outcome.
 func Resolved[T any](value T, err error) *Future[T] {
-	f := &Future[T]{value: value}
+	f := newFuture[T]()
+	f.value = value
 	f.promise.resolve(err)
 	return f
 }
@@ -47,7 +58,7 @@ func (f *Future[T]) Done() <-chan struct{} { return f.promise.done() }
 // Err returns f's error without blocking, or nil if f has not resolved. An op
 // that was refused has its error by the time that its submission returns.
 func (f *Future[T]) Err() error {
-	if p := &f.promise; p.state.Load() == cancellable && p.ctx != nil && p.ctx.Err() != nil {
+	if p := f.promise; p.state.Load() == cancellable && p.ctx != nil && p.ctx.Err() != nil {
 		p.cancel(dropped(p.ctx))
 	}
 	if f.promise.isResolved() {
@@ -89,7 +100,7 @@ func dropped(ctx context.Context) error {
 
 // derived returns a future for a combinator to resolve.
 func derived[T any](needs *run) *Future[T] {
-	f := &Future[T]{}
+	f := newFuture[T]()
 	f.promise.waiters.Store(&waiters{needs: needs})
 	return f
 }
@@ -100,7 +111,7 @@ func derived[T any](needs *run) *Future[T] {
 func Then[T, U any](ctx context.Context, f *Future[T], step func(ctx context.Context, value T) (U, error)) *Future[U] {
 	r := scopeOf(ctx).run
 	next := derived[U](r)
-	p := &next.promise
+	p := next.promise
 	p.ctx = ctx
 	if !r.adopt(p) {
 		r = nil
@@ -168,7 +179,7 @@ func First[T any](first *Future[T], others ...*Future[T]) *Future[T] {
 	}
 	winner := derived[T](needs)
 	for _, f := range futures {
-		f.promise.subscribeUnless(&winner.promise, func() {
+		f.promise.subscribeUnless(winner.promise, func() {
 			if winner.promise.start() {
 				winner.value = f.value
 				winner.promise.resolve(f.promise.err)

@@ -23,7 +23,7 @@ func (s *Scheduler) Run(ctx context.Context, name string, body func(ctx context.
 	outer := scopeOf(ctx)
 	r := &run{sched: s, open: 1, result: derived[struct{}](nil)}
 	r.result.promise.start()
-	outer.run.adopt(&r.result.promise)
+	outer.run.adopt(r.result.promise)
 	ctx, r.endSpan = s.recorder.StartRun(ctx, name)
 	ctx, r.cancel = context.WithCancelCause(ctx)
 	err := s.register(r, outer)

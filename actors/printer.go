@@ -36,7 +36,7 @@ func (pr *printer) reserve(ctx context.Context, w io.Writer) (*lineQueue, error)
 	pr.mu.Lock()
 	q := pr.queues[key]
 	if q == nil {
-		q = &lineQueue{key: key, slots: make(chan struct{}, s.config.QueueDepth), last: &Resolved(0, nil).promise}
+		q = &lineQueue{key: key, slots: make(chan struct{}, s.config.QueueDepth), last: succeeded}
 		pr.queues[key] = q
 	}
 	q.users++
@@ -74,7 +74,7 @@ func (pr *printer) leave(q *lineQueue) {
 // resolves like submit's, once the line is written.
 func (pr *printer) print(ctx context.Context, op ops.PrintSample, submit func() *Future[ops.Sample]) *Future[ops.Sample] {
 	printed, turn := derived[ops.Sample](nil), new(promise)
-	p := &printed.promise
+	p := printed.promise
 	p.ctx = ctx
 	scopeOf(ctx).run.adopt(p)
 	q, err := pr.reserve(ctx, op.Writer)

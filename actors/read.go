@@ -45,8 +45,9 @@ func (q *submitter) PrintSample(ctx context.Context, src tensor.Tensor, offset, 
 // writer, the future resolves after the line has been written.
 func (q *submitter) Sample(ctx context.Context, op ops.PrintSample) *Future[ops.Sample] {
 	submit := func() *Future[ops.Sample] {
-		f := &Future[ops.Sample]{value: ops.Sample{DType: op.Src.DType(), Hex: op.Hex}}
-		q.download(q.sched.newTask(ctx, op.Name()), &f.promise, op, nil, func(data []byte) { f.value.Data = data })
+		f := newFuture[ops.Sample]()
+		f.value = ops.Sample{DType: op.Src.DType(), Hex: op.Hex}
+		q.download(q.sched.newTask(ctx, op.Name()), f.promise, op, nil, func(data []byte) { f.value.Data = data })
 		return f
 	}
 	if op.Writer == nil {
@@ -63,8 +64,8 @@ func Read[T tensor.Element](ctx context.Context, s *Scheduler, t tensor.Tensor) 
 	if err == nil {
 		err = tensor.CheckElement[T](t.DType())
 	}
-	f := new(Future[[]T])
-	s.download(s.newTask(ctx, "read"), &f.promise, ops.PrintSample{Src: t, Count: t.Len()}, err, func(data []byte) {
+	f := newFuture[[]T]()
+	s.download(s.newTask(ctx, "read"), f.promise, ops.PrintSample{Src: t, Count: t.Len()}, err, func(data []byte) {
 		f.value = unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), t.Len()) // data is aligned, and holds t.Len() of T
 	})
 	return f

@@ -12,7 +12,7 @@ import (
 
 // replay is one execution of a prepared pipeline.
 type replay struct {
-	result   Completion
+	result   *Completion
 	lanes    atomic.Int32 // the streams that have steps left
 	endSpan  func(error)
 	claiming sync.Once
@@ -55,13 +55,13 @@ func (p *Prepared) Replay(ctx context.Context) *Completion {
 }
 
 func (p *pipeline) replay(ctx context.Context) *Completion {
-	s, within, r := p.sched, scopeOf(ctx), new(replay)
+	s, within, r := p.sched, scopeOf(ctx), &replay{result: newFuture[struct{}]()}
 	r.result.promise.ctx = ctx
-	within.run.adopt(&r.result.promise)
+	within.run.adopt(r.result.promise)
 	ran, err := p.tryAtOnce(ctx, within)
 	if ran {
 		r.result.promise.cancel(err)
-		return &r.result
+		return r.result
 	}
 	r.lanes.Store(int32(len(p.lanes)) + 1)
 	defer r.leave()
@@ -97,7 +97,7 @@ func (p *pipeline) replay(ctx context.Context) *Completion {
 		r.err = err
 		r.lanes.Store(1)
 	}
-	return &r.result
+	return r.result
 }
 
 // awaitTurn returns when the pipeline can be admitted, or why it cannot. It needs the scheduler's lock.

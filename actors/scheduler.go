@@ -38,14 +38,16 @@ type Scheduler struct {
 	// mu makes recording an op's accesses and queueing it one step, so that the
 	// conflict tables and the mailboxes agree on the order. It is taken before
 	// any other lock, and no user code runs under it.
-	mu         sync.Mutex
-	changed    sync.Cond // signals a change in runs or allocating
-	phase      phase
-	ticket     uint64
-	runs       map[*run]struct{}
-	buffers    map[*buffer]struct{} // all that have not been released
-	outside    outside
-	allocating int // calls of a pool in progress, outside the lock
+	mu            sync.Mutex
+	changed       sync.Cond // signals a change in runs or allocating
+	phase         phase
+	ticket        uint64
+	runs          map[*run]struct{}
+	buffers       map[*buffer]struct{} // all that have not been released
+	outside       outside
+	successes     *[successBatch]Completion
+	successesLeft int
+	allocating    int // calls of a pool in progress, outside the lock
 }
 
 type phase uint8

@@ -74,7 +74,7 @@ func (s *Stream) receive(ctx actor.Context) {
 	switch {
 	case !ok:
 	case t.atOnce:
-		t.err = s.runMoves(t)
+		t.err = s.launchAtOnce(t)
 	case t.err != nil:
 		s.bury(t)
 	case t.aliased && t.scratch == nil && !s.reserveScratch(t):

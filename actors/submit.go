@@ -52,8 +52,8 @@ func (q *submitter) Submit(ctx context.Context, op ops.Op) *Future[any] {
 	}
 	switch op := op.(type) {
 	case ops.Command:
-		f, t := new(Future[any]), q.sched.newTask(ctx, op.Name())
-		_ = q.submit(t, &f.promise, t.lower(op)) // f has the error
+		f, t := newFuture[any](), q.sched.newTask(ctx, op.Name())
+		_ = q.submit(t, f.promise, t.lower(op)) // f has the error
 		return f
 	case *ops.Materialize:
 		return q.Submit(ctx, *op)
@@ -124,8 +124,8 @@ func (q *submitter) MaterializeAs(ctx context.Context, op ops.Materialize) (tens
 	if err == nil && q.err == nil {
 		err = s.provide(b, out.Storage(), on.stream, scopeOf(ctx).run)
 	}
-	provided, f := err == nil && q.err == nil, new(Completion)
-	if err := on.submit(t, &f.promise, err); err != nil {
+	provided, f := err == nil && q.err == nil, newFuture[struct{}]()
+	if err := on.submit(t, f.promise, err); err != nil {
 		if provided {
 			_ = out.Free() // it has just been made, so this cannot fail
 		}

@@ -90,6 +90,7 @@ func (t *task) recycle() {
 func (s *Scheduler) inspect(t *traits) error {
 	w := t.work
 	t.small = w.Custom == nil
+	shared := len(w.Accesses) > 2 || (len(w.Accesses) == 2 && w.Accesses[0].Storage.Space == w.Accesses[1].Storage.Space)
 	for i := range w.Accesses {
 		a := &w.Accesses[i]
 		b, err := s.ownBuffer(a.Storage)
@@ -114,7 +115,7 @@ func (s *Scheduler) inspect(t *traits) error {
 		}
 	}
 	t.small = t.small && t.bytes <= smallBytes
-	t.aliased = len(w.Moves) > 0 && w.Aliased()
+	t.aliased = len(w.Moves) > 0 && shared && w.Aliased()
 	return nil
 }
 
@@ -123,7 +124,7 @@ func misaligned(s *tensor.Storage, width int) bool { return bufferOf(s).aligned 
 // future returns the promise that cancelling the task resolves, or nil.
 func (t *task) future() *promise {
 	if t.replay != nil {
-		return &t.replay.result.promise
+		return t.replay.result.promise
 	}
 	return t.promise
 }

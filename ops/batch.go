@@ -18,10 +18,10 @@ func (Concat) Name() string { return "concat" }
 
 // Lower implements [Command].
 func (op Concat) Lower(w *Work) error {
-	var dst operand
-	if err := w.declareWhole(&dst, &op.Dst); err != nil {
+	if err := w.declareWhole(&op.Dst); err != nil {
 		return err
 	}
+	dst := op.Dst.Layout()
 	axis, err := dst.Axis(op.Axis)
 	if err != nil {
 		return fmt.Errorf("dst %v: %w", op.Dst, err)
@@ -30,12 +30,12 @@ func (op Concat) Lower(w *Work) error {
 	for i := range op.Srcs {
 		end := at + op.Srcs[i].Dim(axis)
 		if err := w.place(op.Dst.Slice(axis, at, end), &op.Srcs[i]); err != nil {
-			return fmt.Errorf("source %d, at %d on axis %d of dst %v: %w", i, at, axis, dst.shape(), err)
+			return fmt.Errorf("source %d, at %d on axis %d of dst %v: %w", i, at, axis, op.Dst.Shape(), err)
 		}
 		at = end
 	}
 	if at != dst.Shape[axis] {
-		return fmt.Errorf("%w: the sources fill %d of axis %d of dst %v", tensor.ErrShape, at, axis, dst.shape())
+		return fmt.Errorf("%w: the sources fill %d of axis %d of dst %v", tensor.ErrShape, at, axis, op.Dst.Shape())
 	}
 	return nil
 }
@@ -55,14 +55,14 @@ func (Pad) Name() string { return "pad" }
 
 // Lower implements [Command].
 func (op Pad) Lower(w *Work) error {
-	var dst, gap operand
-	if err := w.declareWhole(&dst, &op.Dst); err != nil {
+	if err := w.declareWhole(&op.Dst); err != nil {
 		return err
 	}
+	dst := op.Dst.Layout()
 	if dst.Rank < 2 || dst.Shape[0] != len(op.Rows) {
-		return fmt.Errorf("%w: dst %v is not a batch of %d rows", tensor.ErrShape, dst.shape(), len(op.Rows))
+		return fmt.Errorf("%w: dst %v is not a batch of %d rows", tensor.ErrShape, op.Dst.Shape(), len(op.Rows))
 	}
-	value, err := fit(op.Value, dst.dtype)
+	value, err := fit(op.Value, op.Dst.DType())
 	if err != nil {
 		return err
 	}
@@ -73,18 +73,17 @@ func (op Pad) Lower(w *Work) error {
 			row, padding = slot.Slice(0, length-n, length), slot.Slice(0, 0, length-n)
 		}
 		if err := w.place(row, &op.Rows[i]); err != nil {
-			return fmt.Errorf("row %d of dst %v: %w", i, dst.shape(), err)
+			return fmt.Errorf("row %d of dst %v: %w", i, op.Dst.Shape(), err)
 		}
-		gap.set(&padding)
-		w.fill(&gap, value)
+		w.fill(&padding, value)
 	}
 	return nil
 }
 
 // declareWhole declares a destination that several moves write in parts.
-func (w *Work) declareWhole(dst *operand, t *tensor.Tensor) error {
-	err := w.declare(dst, t, true)
-	if err == nil && t.OverlapsItself() {
+func (w *Work) declareWhole(dst *tensor.Tensor) error {
+	err := w.declare(dst, true)
+	if err == nil && dst.OverlapsItself() {
 		return selfOverlap(dst)
 	}
 	return err
@@ -92,16 +91,20 @@ func (w *Work) declareWhole(dst *operand, t *tensor.Tensor) error {
 
 // place copies from into a part of a declared destination that has exactly its shape.
 func (w *Work) place(part tensor.Tensor, from *tensor.Tensor) error {
-	var dst, src operand
-	if err := w.declare(&src, from, false); err != nil {
+	if err := w.declare(from, false); err != nil {
 		return err
 	}
-	dst.set(&part)
-	if dst.Rank != src.Rank || dst.Shape != src.Shape {
-		return fmt.Errorf("%w: %v does not fit the room of %v", tensor.ErrShape, src.shape(), dst.shape())
+	if !sameShape(&part, from) {
+		return fmt.Errorf("%w: %v does not fit the room of %v", tensor.ErrShape, from.Shape(), part.Shape())
 	}
 	if err := sameMeaning(&part, from); err != nil {
 		return err
 	}
-	return w.transfer(&dst, &src, nil, nil)
+	return w.transfer(&part, from, nil, nil)
+}
+
+func sameShape(a, b *tensor.Tensor) bool {
+	_, _, first := tensor.Parts(a)
+	_, _, second := tensor.Parts(b)
+	return first.Rank == second.Rank && first.Shape == second.Shape
 }

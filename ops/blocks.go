@@ -43,26 +43,26 @@ func (op CopyBlocks) Lower(w *Work) error {
 }
 
 func (op *CopyBlocks) lowerLayer(w *Work, dstAll, srcAll *tensor.Tensor) error {
-	var dst, src operand
-	if err := w.open(&dst, dstAll, true); err != nil {
+	if err := w.open(dstAll, true); err != nil {
 		return err
 	}
 	earlier := len(w.Accesses)
 	blocks := &Blocks{}
 	var err error
-	if blocks.To, blocks.DstStep, err = w.touchBlocks(&dst, dstAll, op.Axis, op.To, true); err != nil {
+	if blocks.To, blocks.DstStep, err = w.touchBlocks(dstAll, op.Axis, op.To, true); err != nil {
 		return fmt.Errorf("to: %w", err)
 	}
-	if err := w.open(&src, srcAll, false); err != nil {
+	if err := w.open(srcAll, false); err != nil {
 		return err
 	}
-	if blocks.From, blocks.SrcStep, err = w.touchBlocks(&src, srcAll, op.Axis, op.From, false); err != nil {
+	if blocks.From, blocks.SrcStep, err = w.touchBlocks(srcAll, op.Axis, op.From, false); err != nil {
 		return fmt.Errorf("from: %w", err)
 	}
+	dst, src := firstBlock(dstAll, op.Axis), firstBlock(srcAll, op.Axis)
 	switch {
 	case len(op.From) != len(op.To):
 		return fmt.Errorf("%w: from has %d indices and to has %d", ErrInvalid, len(op.From), len(op.To))
-	case dst.Rank != src.Rank || dst.Shape != src.Shape:
+	case !sameShape(&dst, &src):
 		return fmt.Errorf("%w: dst %v and src %v differ apart from axis %d", tensor.ErrShape, dstAll.Shape(), srcAll.Shape(), op.Axis)
 	case dstAll.OverlapsItself():
 		return fmt.Errorf("%w: %v", ErrSelfOverlap, *dstAll)
@@ -95,15 +95,26 @@ func (op *CopyBlocks) checkBlocks(dst, src *tensor.Tensor, blocks *Blocks) error
 	return nil
 }
 
-// touchBlocks records an access to the valid ones of the named blocks, and
-// reduces o to block 0. It returns the resolved indices and the bytes between blocks.
-func (w *Work) touchBlocks(o *operand, t *tensor.Tensor, axis int, indices []int, write bool) (valid []int, step int, err error) {
-	if axis, err = o.Axis(axis); err != nil {
-		w.touch(o, write)
+// firstBlock returns block 0 of t, without the axis. If there is none, it has only the shape.
+func firstBlock(t *tensor.Tensor, axis int) tensor.Tensor {
+	if t.Dim(axis) == 0 {
+		shape := t.Shape()
+		shape[(axis+len(shape))%len(shape)] = 1
+		return tensor.Describe(t.DType(), shape...).Select(axis, 0)
+	}
+	return t.Select(axis, 0)
+}
+
+// touchBlocks records an access to the valid ones of the named blocks. It
+// returns the resolved indices and the bytes between blocks.
+func (w *Work) touchBlocks(t *tensor.Tensor, axis int, indices []int, write bool) (valid []int, step int, err error) {
+	storage, dtype, l := tensor.Parts(t)
+	if axis, err = l.Axis(axis); err != nil {
+		w.touch(t, write)
 		return nil, 0, fmt.Errorf("%v: %w", *t, err)
 	}
-	count := o.Shape[axis]
-	step = o.Strides[axis] * o.dtype.Size()
+	count := l.Shape[axis]
+	step = l.Strides[axis] * dtype.Size()
 	valid = make([]int, 0, len(indices))
 	for _, index := range indices {
 		switch {
@@ -115,10 +126,11 @@ func (w *Work) touchBlocks(o *operand, t *tensor.Tensor, axis int, indices []int
 			err = fmt.Errorf("%w: block %d is out of range for axis %d of %v", tensor.ErrView, index, axis, *t)
 		}
 	}
-	o.Shape[axis] = min(len(valid), 1)
-	if r := w.touch(o, write); r.Run > 0 {
-		r.Pick(valid, step)
+	if len(valid) == 0 || t.Len() == 0 {
+		w.access(storage, write).Region.Reset(0, 0)
+	} else {
+		block := t.Select(axis, 0)
+		w.touch(&block, write).Pick(valid, step)
 	}
-	o.Shape[axis] = 1
 	return valid, step, err
 }

@@ -15,22 +15,23 @@ type Copy struct {
 func (Copy) Name() string { return "copy" }
 
 // Lower implements [Command].
-func (op Copy) Lower(w *Work) error {
-	var dst, src operand
-	if err := w.declarePair(&dst, &src, &op.Dst, &op.Src); err != nil {
+func (op Copy) Lower(w *Work) error { return w.copy(&op.Dst, &op.Src) }
+
+func (w *Work) copy(dst, src *tensor.Tensor) error {
+	if err := w.declarePair(dst, src); err != nil {
 		return err
 	}
-	if err := sameMeaning(&op.Dst, &op.Src); err != nil {
+	if err := sameMeaning(dst, src); err != nil {
 		return err
 	}
-	return w.transfer(&dst, &src, nil, nil)
+	return w.transfer(dst, src, nil, nil)
 }
 
-func (w *Work) declarePair(dst, src *operand, to, from *tensor.Tensor) error {
-	if err := w.declare(dst, to, true); err != nil {
+func (w *Work) declarePair(dst, src *tensor.Tensor) error {
+	if err := w.declare(dst, true); err != nil {
 		return err
 	}
-	return w.declare(src, from, false)
+	return w.declare(src, false)
 }
 
 // sameMeaning checks that src's bits mean the same in dst.
@@ -69,8 +70,7 @@ func (Cast) Name() string { return "cast" }
 
 // Lower implements [Command].
 func (op Cast) Lower(w *Work) error {
-	var dst, src operand
-	err := w.declarePair(&dst, &src, &op.Dst, &op.Src)
+	err := w.declarePair(&op.Dst, &op.Src)
 	var scales *tensor.Scales
 	switch scaled, quantized := len(op.Scale)+len(op.Bias) > 0, op.Src.Scales() != nil; {
 	case err != nil:
@@ -78,7 +78,7 @@ func (op Cast) Lower(w *Work) error {
 		err = fmt.Errorf("%w: src is quantized, and so has its own scale and bias", ErrInvalid)
 	case scaled:
 		scales, err = tensor.NewScales(op.Dst, op.Scale, op.Bias, op.Axis)
-	case quantized && dst.dtype == src.dtype:
+	case quantized && op.Dst.DType() == op.Src.DType():
 		err = sameMeaning(&op.Dst, &op.Src)
 	default:
 		scales = op.Src.Scales()
@@ -86,7 +86,7 @@ func (op Cast) Lower(w *Work) error {
 	if err != nil {
 		return err
 	}
-	return w.transfer(&dst, &src, scales, nil)
+	return w.transfer(&op.Dst, &op.Src, scales, nil)
 }
 
 // Dequantize is the [Cast] that applies the scheme of a quantized Src.
@@ -99,14 +99,14 @@ func (Dequantize) Name() string { return "dequantize" }
 
 // Lower implements [Command].
 func (op Dequantize) Lower(w *Work) error {
-	var dst, src operand
-	if err := w.declarePair(&dst, &src, &op.Dst, &op.Src); err != nil {
+	err := w.declarePair(&op.Dst, &op.Src)
+	if err == nil && op.Src.Scales() == nil {
+		err = fmt.Errorf("%w: src %v is not quantized", tensor.ErrDType, op.Src)
+	}
+	if err != nil {
 		return err
 	}
-	if op.Src.Scales() == nil {
-		return fmt.Errorf("%w: src %v is not quantized", tensor.ErrDType, op.Src)
-	}
-	return w.transfer(&dst, &src, op.Src.Scales(), nil)
+	return w.transfer(&op.Dst, &op.Src, op.Src.Scales(), nil)
 }
 
 // Materialize makes a new contiguous tensor that has the values of the view

@@ -61,9 +61,8 @@ type Custom struct {
 func (w *Work) custom(c *Custom) error {
 	c.Reads, c.Writes = slices.Clone(c.Reads), slices.Clone(c.Writes)
 	var first error
-	var o operand
 	for i, t := range slices.Concat(c.Writes, c.Reads) {
-		first = cmp.Or(first, w.declare(&o, &t, i < len(c.Writes)))
+		first = cmp.Or(first, w.declare(&t, i < len(c.Writes)))
 	}
 	if c.Run == nil && c.Launch == nil {
 		first = cmp.Or(first, fmt.Errorf("%w: it has no function", ErrInvalid))
@@ -115,4 +114,4 @@ type ClearMarks struct {
 func (ClearMarks) Name() string { return "clear_marks" }
 
 // Lower implements [Command].
-func (op ClearMarks) Lower(w *Work) error { return w.declare(&operand{}, &op.Dst, true) }
+func (op ClearMarks) Lower(w *Work) error { return w.declare(&op.Dst, true) }

@@ -11,14 +11,7 @@ type FillZero struct {
 func (FillZero) Name() string { return "fill_zero" }
 
 // Lower implements [Command].
-func (op FillZero) Lower(w *Work) error {
-	var dst operand
-	if err := w.declare(&dst, &op.Dst, true); err != nil {
-		return err
-	}
-	w.fill(&dst, tensor.Scalar{})
-	return nil
-}
+func (op FillZero) Lower(w *Work) error { return w.set(&op.Dst, tensor.Scalar{}) }
 
 // Fill sets every element of Dst to Value, which Dst's dtype must be able to hold.
 type Fill struct {
@@ -30,14 +23,15 @@ type Fill struct {
 func (Fill) Name() string { return "fill" }
 
 // Lower implements [Command].
-func (op Fill) Lower(w *Work) error {
-	var dst operand
-	if err := w.declare(&dst, &op.Dst, true); err != nil {
-		return err
-	}
-	value, err := fit(op.Value, dst.dtype)
+func (op Fill) Lower(w *Work) error { return w.set(&op.Dst, op.Value) }
+
+func (w *Work) set(dst *tensor.Tensor, value tensor.Scalar) error {
+	err := w.declare(dst, true)
 	if err == nil {
-		w.fill(&dst, value)
+		value, err = fit(value, dst.DType())
+	}
+	if err == nil {
+		w.fill(dst, value)
 	}
 	return err
 }

@@ -38,14 +38,12 @@ func (op PrintSample) Output() tensor.Tensor {
 
 // LowerInto implements [Producer].
 func (op PrintSample) LowerInto(w *Work, out tensor.Tensor) error {
-	var dst, src operand
-	if err := w.open(&src, &op.Src, false); err != nil {
+	if err := w.open(&op.Src, false); err != nil {
 		return err
 	}
-	dst.set(&out)
-	w.touch(&dst, true)
+	w.touch(&out, true)
 	if op.Count == 0 {
-		w.access(src.storage, false).Region.Reset(0, 0)
+		w.access(op.Src.Storage(), false).Region.Reset(0, 0)
 		return nil
 	}
 	return w.gather(out, op.Src, op.Offset)
@@ -57,12 +55,9 @@ func (op PrintSample) LowerInto(w *Work, out tensor.Tensor) error {
 func (w *Work) gather(out, view tensor.Tensor, offset int) error {
 	count := out.Len()
 	if count == view.Len() {
-		var dst, src operand
 		out = out.View(view.Shape()...)
-		dst.set(&out)
-		src.set(&view)
-		w.touch(&src, false)
-		return w.transfer(&dst, &src, nil, nil)
+		w.touch(&view, false)
+		return w.transfer(&out, &view, nil, nil)
 	}
 	rowLen := view.Len() / view.Dim(0)
 	for done := 0; done < count; {

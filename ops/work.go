@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -130,26 +129,9 @@ func (w *Work) access(s *tensor.Storage, write bool) *Access {
 	return a
 }
 
-// operand is a tensor taken apart for lowering.
-type operand struct {
-	storage *tensor.Storage
-	dtype   tensor.DType
-	tensor.Layout
-}
-
-func (o *operand) set(t *tensor.Tensor) {
-	// One tuple assignment would copy the layout twice.
-	o.Layout = t.Layout()
-	o.storage = t.Storage()
-	o.dtype = t.DType()
-}
-
-func (o *operand) shape() []int { return slices.Clone(o.Shape[:o.Rank]) }
-
-// open validates a tensor and takes it apart.
-func (w *Work) open(o *operand, t *tensor.Tensor, write bool) error {
-	o.set(t)
-	if o.storage == nil {
+// open validates a tensor.
+func (w *Work) open(t *tensor.Tensor, write bool) error {
+	if storage, _, _ := tensor.Parts(t); storage == nil {
 		role, err := "src", t.Err()
 		if write {
 			role = "dst"
@@ -168,122 +150,29 @@ func (w *Work) open(o *operand, t *tensor.Tensor, write bool) error {
 }
 
 // declare is open, and records that all of the tensor is accessed.
-func (w *Work) declare(o *operand, t *tensor.Tensor, write bool) error {
-	err := w.open(o, t, write)
+func (w *Work) declare(t *tensor.Tensor, write bool) error {
+	err := w.open(t, write)
 	if err == nil {
-		w.touch(o, write)
+		w.touch(t, write)
 	}
 	return err
 }
 
-// touch records an access to all of o.
-func (w *Work) touch(o *operand, write bool) *region.Region {
-	r, size := &w.access(o.storage, write).Region, o.dtype.Size()
-	r.Reset(o.storage.Base+o.Offset*size, size)
-	for axis := o.Rank - 1; axis >= 0; axis-- {
-		if o.Shape[axis] == 0 {
+// touch records an access to all of t.
+func (w *Work) touch(t *tensor.Tensor, write bool) *region.Region {
+	storage, dtype, l := tensor.Parts(t)
+	r, size := &w.access(storage, write).Region, dtype.Size()
+	axis, run := l.Rank-1, 1
+	for ; axis >= 0 && l.Strides[axis] == run; axis-- {
+		run *= l.Shape[axis]
+	}
+	r.Reset(storage.Base+l.Offset*size, run*size)
+	for ; axis >= 0 && r.Run > 0; axis-- {
+		if l.Shape[axis] == 0 {
 			r.Reset(0, 0)
-			break
+		} else {
+			r.Repeat(l.Shape[axis], l.Strides[axis]*size)
 		}
-		r.Repeat(o.Shape[axis], o.Strides[axis]*size)
 	}
 	return r
-}
-
-// begin appends a move over the axes of dst, for the caller to complete and
-// normalize. It returns nil if dst is empty.
-func (w *Work) begin(dst *operand, mode Mode) *Move {
-	if dst.Len() == 0 {
-		return nil
-	}
-	m, size := extend(&w.Moves), dst.dtype.Size()
-	m.To, m.Mode, m.Rank = dst.storage, mode, dst.Rank
-	m.DstType, m.DstWidth, m.Dst = dst.dtype, size, dst.Offset*size
-	m.SrcType, m.SrcWidth, m.Src, m.Coef = dst.dtype, size, 0, 0
-	m.Align = alignment(dst.storage.Base)
-	for i := range dst.Rank {
-		axis := dst.Rank - 1 - i
-		m.Axes[i] = Axis{N: dst.Shape[axis], Dst: dst.Strides[axis] * size}
-	}
-	return m
-}
-
-func alignment(address int) int {
-	bits := address | MaxWidth
-	return bits & -bits
-}
-
-// fill appends a move that writes value, which has dst's dtype, all over dst.
-func (w *Work) fill(dst *operand, value tensor.Scalar) {
-	m := w.begin(dst, Pattern)
-	if m == nil {
-		return
-	}
-	word := value.Bits()
-	for bits := 8 * m.DstWidth; bits < 64; bits *= 2 {
-		word |= word << bits
-	}
-	binary.LittleEndian.PutUint64(m.Pattern[:], word)
-	binary.LittleEndian.PutUint64(m.Pattern[8:], word)
-	m.Normalize()
-}
-
-// transfer appends a move from src, broadcast to dst's shape. Scales, if any,
-// have the shape of either. Blocks, if any, repeat the move.
-func (w *Work) transfer(dst, src *operand, scales *tensor.Scales, blocks *Blocks) error {
-	if err := broadcasts(dst, src); err != nil {
-		return err
-	}
-	mode := Bits
-	if dst.dtype != src.dtype || scales != nil {
-		mode = Convert
-	}
-	m := w.begin(dst, mode)
-	if m == nil {
-		return nil
-	}
-	size := src.dtype.Size()
-	m.From, m.SrcType, m.SrcWidth, m.Src = src.storage, src.dtype, size, src.Offset*size
-	m.Align = min(m.Align, alignment(src.storage.Base))
-	for i := range min(src.Rank, dst.Rank) {
-		if axis := src.Rank - 1 - i; src.Shape[axis] != 1 {
-			m.Axes[i].Src = src.Strides[axis] * size
-		}
-	}
-	if scales != nil {
-		l := &scales.Layout
-		m.Scale, m.Bias, m.Coef = scales.Scale, scales.Bias, l.Offset
-		for i := range min(l.Rank, dst.Rank) {
-			if axis := l.Rank - 1 - i; l.Shape[axis] != 1 {
-				m.Axes[i].Coef = l.Strides[axis]
-			}
-		}
-	}
-	if blocks != nil {
-		m.Blocks = blocks
-	}
-	m.Normalize()
-	if m.WritesTwice() {
-		return selfOverlap(dst)
-	}
-	return nil
-}
-
-func selfOverlap(dst *operand) error {
-	return fmt.Errorf("%w: shape %v has strides %v", ErrSelfOverlap, dst.shape(), slices.Clone(dst.Strides[:dst.Rank]))
-}
-
-// broadcasts applies NumPy's rule for assignment, which also lets src have extra leading axes of size 1.
-func broadcasts(dst, src *operand) error {
-	for axis := range src.Rank {
-		want := 1
-		if at := axis + dst.Rank - src.Rank; at >= 0 {
-			want = dst.Shape[at]
-		}
-		if size := src.Shape[axis]; size != 1 && size != want {
-			return fmt.Errorf("%w: src %v does not broadcast to dst %v: its axis %d has size %d, not %d",
-				tensor.ErrShape, src.shape(), dst.shape(), axis, size, want)
-		}
-	}
-	return nil
 }

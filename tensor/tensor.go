@@ -102,6 +102,9 @@ func (t Tensor) DType() DType { return t.dtype }
 // Layout returns the shape, strides and offset.
 func (t Tensor) Layout() Layout { return t.layout }
 
+// Parts takes a tensor apart without copying it, for lowering. The layout is t's own, and must not be changed.
+func Parts(t *Tensor) (*Storage, DType, *Layout) { return t.storage, t.dtype, &t.layout }
+
 // Rank returns the number of axes, which is 0 for a scalar.
 func (t Tensor) Rank() int { return t.layout.Rank }
 
