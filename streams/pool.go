@@ -22,6 +22,7 @@ type Pool struct {
 
 	// sweeping is held while spare blocks are freed, so that Close can wait for that.
 	sweeping sync.Mutex
+	swept    int // counts those blocks; guarded by sweeping
 
 	// mu is never held across a call of the device, which can take milliseconds.
 	mu     sync.Mutex
@@ -74,10 +75,10 @@ func (p *Pool) Get(size, reserved int) (m *Memory, err error) {
 		}
 		p.peak = max(p.peak, p.usage.InUse)
 	}()
-	p.evict(func(spareBlock) bool { return p.usage.Cached > keep })
+	swept := p.evict(func(spareBlock) bool { return p.usage.Cached > keep })
 	m, err = p.device.Alloc(p.kind, block)
-	if errors.Is(err, ErrOutOfMemory) && p.Usage().Cached > 0 {
-		p.Trim()
+	// Another caller may be the one to free the blocks that were in the way.
+	if errors.Is(err, ErrOutOfMemory) && p.evict(anyBlock) > swept {
 		m, err = p.device.Alloc(p.kind, block)
 	}
 	return m, err
@@ -120,7 +121,8 @@ func (p *Pool) takeSpare(size int) *Memory {
 }
 
 // evict frees the oldest blocks of each size for as long as unwanted, which is called under p.mu, says so.
-func (p *Pool) evict(unwanted func(spareBlock) bool) {
+// It returns how many blocks all calls so far have freed.
+func (p *Pool) evict(unwanted func(spareBlock) bool) (swept int) {
 	p.sweeping.Lock()
 	defer p.sweeping.Unlock()
 	var victims []*Memory
@@ -139,7 +141,11 @@ func (p *Pool) evict(unwanted func(spareBlock) bool) {
 	for _, m := range victims {
 		p.device.Free(m)
 	}
+	p.swept += len(victims)
+	return p.swept
 }
+
+func anyBlock(spareBlock) bool { return true }
 
 // Put takes back memory from Get that no job uses any more. It calls the
 // device only for Disk and lost memory, which are not cached, and after Close.
@@ -178,7 +184,7 @@ func (p *Pool) tick() {
 }
 
 // Trim frees all spare memory.
-func (p *Pool) Trim() { p.evict(func(spareBlock) bool { return true }) }
+func (p *Pool) Trim() { p.evict(anyBlock) }
 
 // Usage returns the current counts.
 func (p *Pool) Usage() Usage {

@@ -116,3 +116,31 @@ func TestPoolFreesLostMemory(t *testing.T) {
 		t.Errorf("got %+v, with %d bytes held and %+v", m, d.held, pool.Usage())
 	}
 }
+
+// crowded calls between after an allocation has failed, and before the pool hears of it.
+type crowded struct {
+	counting
+	between func()
+}
+
+func (d *crowded) Alloc(kind tensor.Kind, size int) (*streams.Memory, error) {
+	m, err := d.counting.Alloc(kind, size)
+	if err != nil {
+		d.between()
+	}
+	return m, err
+}
+
+func TestPoolRetriesAfterAnotherCallersTrim(t *testing.T) {
+	d := &crowded{counting: counting{Device: cpu.New(), capacity: 10_000}}
+	pool := streams.NewPool(d, tensor.Device, 0, time.Minute)
+	defer pool.Close()
+	d.between = pool.Trim
+	for _, size := range []int{6000, 8000} {
+		m, err := pool.Get(size, 0)
+		if err != nil {
+			t.Fatalf("Get(%d) = %v, with %d bytes held", size, err, d.held)
+		}
+		pool.Put(m)
+	}
+}
