@@ -19,6 +19,8 @@ type space struct {
 	marks marks
 	// replayed, if set, has been the last to touch the space, and may not have recorded that yet.
 	replayed *pipeline
+	// reached is set once the space has had a buffer that a GPU reaches.
+	reached atomic.Bool
 }
 
 var lastSpace atomic.Uint64
@@ -67,6 +69,9 @@ func (b *buffer) whole() region.Region { return region.Range(b.extent.Start, b.e
 // storage makes the public description of b, which starts with one reference.
 func (b *buffer) storage(place tensor.Place) *tensor.Storage {
 	b.refs, b.kind = 1, place.Kind
+	if b.aligned {
+		b.space.reached.Store(true)
+	}
 	return &tensor.Storage{Place: place, Size: b.size(), External: b.heap == nil, Space: b.space.id, Base: b.extent.Start, Owner: b}
 }
 

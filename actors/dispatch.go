@@ -121,8 +121,20 @@ func (s *Stream) noteHead(t *task) {
 // awaited returns the progress that must reach f before t may be launched.
 // A device can wait by itself for what it has been given.
 func (s *Stream) awaited(t *task, f *fence) *progress {
-	if t.direct && s.device.info.Async && f.stream.device == s.device {
+	if t.direct && s.device.info.Async && f.stream.device == s.device && !t.readsAlias() {
 		return &f.stream.launched
 	}
 	return &f.stream.completed
+}
+
+// readsAlias reports whether the op reads host memory that a device may be writing through another tensor.
+// The host does that read during the launch, which no event holds back.
+func (t *traits) readsAlias() bool {
+	for i := range t.work.Accesses {
+		a := &t.work.Accesses[i]
+		if b := bufferOf(a.Storage); !a.Write && !b.aligned && b.space != nil && b.space.reached.Load() {
+			return true
+		}
+	}
+	return false
 }

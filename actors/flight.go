@@ -77,7 +77,7 @@ func (s *Stream) fuses(t *task, first uint64) bool {
 		return false
 	}
 	for i := range t.after {
-		if f := &t.after[i]; !f.done() && (f.stream != s || f.ticket >= first) {
+		if f := &t.after[i]; !f.done() && (f.stream != s || f.ticket >= first || t.readsAlias()) {
 			return false
 		}
 	}

@@ -147,8 +147,8 @@ type Stream interface {
 	// returns no event. An Async one returns an event that is already recorded.
 	//
 	// Either way, Launch is finished with all memory other than Device and Pinned
-	// memory of this back end by the time it returns. After an error, no part of
-	// the job is still running.
+	// memory of this back end by the time it returns, and may read it before the
+	// job starts. After an error, no part of the job is still running.
 	Launch(job *Job) (Event, error)
 	// Close releases an idle stream.
 	Close() error

@@ -1,0 +1,52 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"context"
+	"testing"
+	"unsafe"
+
+	"github.com/sluice/sluice/actors"
+	"github.com/sluice/sluice/internal/simcuda"
+	"github.com/sluice/sluice/ops"
+	"github.com/sluice/sluice/tensor"
+)
+
+// backToBack queues ops on a stream before it launches the first, so that each is likely to be launched
+// while the one before is in flight.
+func backToBack(stream *actors.Stream, submit func()) {
+	queued := make(chan struct{})
+	defer close(queued)
+	stream.Do(ctx, ops.Func{Run: func(context.Context, []ops.Arg, []ops.Arg) error { <-queued; return nil }})
+	submit()
+}
+
+// Pinned memory that has been to PyTorch and back is a host tensor, which the host packs during the launch.
+func TestUploadFromHostAliasOfPinnedMemory(t *testing.T) {
+	simcuda.Watch(t)
+	sched := schedule(t, open(t, 0))
+	src, dst := sched.Alloc(tensor.I32, 2), sched.Alloc(tensor.I32, 2)
+	pinned := sched.AllocIn(tensor.Place{Kind: tensor.Pinned}, tensor.I32, 2)
+	lease, err := sched.Export(ctx, pinned).Await(ctx)
+	must(t, err)
+	defer lease.Release()
+	alias := actors.Wrap(sched, unsafe.Slice((*int32)(unsafe.Pointer(&lease.Storage[0])), 2))
+
+	for i := range int32(60) {
+		first, second := sched.Stream(0), sched.Stream(int(i%2))
+		download, upload := ops.Copy{Dst: pinned, Src: src}, ops.Copy{Dst: dst, Src: alias}
+		prepared, err := sched.Prepare("round trip", actors.Step{Op: download, Stream: first}, actors.Step{Op: upload, Stream: second})
+		must(t, err)
+		must(t, first.Fill(ctx, src, tensor.Int(int64(i))).Wait(ctx))
+		if i%3 == 0 {
+			prepared.Replay(ctx)
+		} else {
+			backToBack(first, func() {
+				first.Do(ctx, download)
+				second.Do(ctx, upload)
+			})
+		}
+		holds(t, sched, dst, i, i)
+	}
+}
