@@ -139,6 +139,9 @@ func (s *Stream) runJob(job *streams.Job, t *task) error {
 		return streams.Run(s.backend, job)
 	}
 	holders := map[*streams.Memory]*device{}
+	if t.scratch != nil && !t.scratch.HostSide() { // the task was direct when it took that
+		holders[t.scratch] = s.device
+	}
 	t.eachAccess(func(_ *ops.Access, b *buffer) {
 		if m := b.memory.Load(); m != nil && b.far != nil {
 			holders[m] = b.far

@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"unsafe"
 
@@ -48,5 +49,21 @@ func TestUploadFromHostAliasOfPinnedMemory(t *testing.T) {
 			})
 		}
 		holds(t, sched, dst, i, i)
+	}
+}
+
+// The op takes scratch memory on the GPU, meets a mark that a write in flight will clear, and so runs move by move.
+func TestOverlappingOpBehindClearingWrite(t *testing.T) {
+	simcuda.Watch(t)
+	sched := schedule(t, open(t, 0))
+	stream, x, host := sched.Stream(0), sched.Alloc(tensor.I32, 3), actors.Wrap(sched, []int32{1})
+	spoil := ops.Native{Writes: []tensor.Tensor{x}, Launch: func(context.Context, uintptr, []ops.Arg, []ops.Arg) error { return errors.New("spoilt") }}
+	for range 30 {
+		fails(t, stream.Do(ctx, spoil).Wait(ctx), nil, "spoilt")
+		backToBack(stream, func() {
+			stream.Fill(ctx, x, tensor.Int(7))
+			stream.Do(ctx, ops.Concat{Dst: x, Srcs: []tensor.Tensor{host, x.Slice(0, 0, 2)}})
+		})
+		holds[int32](t, sched, x, 1, 7, 7)
 	}
 }
