@@ -79,6 +79,8 @@ func (s *Stream) argsOf(tensors []tensor.Tensor, c *ops.Custom) ([]ops.Arg, erro
 			return nil, fmt.Errorf("%w: the host cannot touch %v; copy it to host or pinned memory", ops.ErrInvalid, t)
 		case c.Run == nil && b.far != s.device && (b.kind != tensor.Pinned || !b.aligned):
 			return nil, fmt.Errorf("%w: %s cannot touch %v", ops.ErrInvalid, s.lane.Device, t)
+		case c.Run == nil && misaligned(t.Storage(), t.DType().Size()):
+			return nil, fmt.Errorf("%w: wrapped memory is not aligned for %v", tensor.ErrView, t)
 		}
 		if t.Len() > 0 {
 			if _, err := b.bind(); err != nil {

@@ -67,3 +67,17 @@ func TestOverlappingOpBehindClearingWrite(t *testing.T) {
 		holds[int32](t, sched, x, 1, 7, 7)
 	}
 }
+
+// A misaligned access would end the context for the whole process.
+func TestKernelRefusesMisalignedBitcast(t *testing.T) {
+	simcuda.Watch(t)
+	d := open(t, 0)
+	sched := schedule(t, d)
+	lease, err := sched.Export(ctx, sched.Alloc(tensor.U8, 17)).Await(ctx)
+	must(t, err)
+	defer lease.Release()
+	odd := sched.WrapMemory(actors.Foreign{Address: lease.Address + 1, Size: 16}, tensor.Describe(tensor.U8, 16)).Bitcast(tensor.F32)
+	op := load(t, d, "axpy").Op(Config{}, Updates(sched.Alloc(tensor.F32, 4)), Reads(odd), Value(float32(1)))
+	fails(t, sched.Do(ctx, op).Wait(ctx), tensor.ErrView, "not aligned")
+	must(t, sched.Health())
+}
