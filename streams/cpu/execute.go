@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"sort"
 	"sync"
@@ -28,6 +29,10 @@ const (
 	burstJob     = 256 << 10
 	burstGap     = 30 * time.Microsecond
 	longRunSpeed = 3
+	// cycleBytes is what a cycle of a plan counts for, so that a slow move is shared at a smaller size.
+	cycleBytes = 24
+	// leastChunks lets workers even out their shares.
+	leastChunks = 8
 	// chunkSize bounds the time between a worker's chances to yield.
 	chunkSize = 512 << 10
 	// tileOverhead is the fixed cost of a tile or a move, as the bytes that take as long.
@@ -69,7 +74,7 @@ type part struct {
 
 func (s *stream) execute(moves []streams.Move) (err error) {
 	defer catch(debug.SetPanicOnFault(true), &err)
-	total, effort := 0, 0
+	total, blocks := 0, 0
 	for i := range moves {
 		m := &moves[i]
 		if onFile(m) {
@@ -78,14 +83,10 @@ func (s *stream) execute(moves []streams.Move) (err error) {
 			}
 			continue
 		}
-		size := m.Bytes()
-		if total += size; longRuns(m) {
-			size /= longRunSpeed
-		}
-		effort += size + m.BlockCount()*tileOverhead
+		total, blocks = total+m.Bytes(), blocks+m.BlockCount()
 	}
-	if effort >= burstJob {
-		return s.share(moves, total, effort)
+	if total+blocks*tileOverhead > smallMove {
+		return s.share(moves, total)
 	}
 	for i := range moves {
 		if m := &moves[i]; !onFile(m) {
@@ -101,24 +102,26 @@ func longRuns(m *streams.Move) bool {
 	return m.Class <= ops.Rows && m.Axes[0].N*max(m.DstWidth, m.SrcWidth) >= plan.LongRun
 }
 
-// tier says where the data of a move is likely to be, in a job of the given
-// size. The more orderly a move, the better the caches serve it unaided, and the
-// later prefetching and streaming pay.
+// tier says where the data of a move is likely to be, in a job of the given size.
+// Prefetching and streaming cost time as long as the caches can serve a move unaided.
 func tier(m *streams.Move, total int) plan.Tier {
-	far, memory := 3<<20, 24<<20
+	const shared = 3 << 20
+	far, memory := 12<<20, 24<<20
 	switch {
 	case longRuns(m):
-		far, memory = 12<<20, 48<<20
-	case m.Class == ops.Rows && m.Blocks == nil:
-		far = 12 << 20
-	case m.Class == ops.Transpose:
-		memory = 12 << 20
+		memory = 48 << 20
+	case m.Blocks != nil: // the processor cannot foresee the next block
+		far = shared
+	case m.Class != ops.Contiguous && total > shared/kernel.Line:
+		total += max(0, plan.Footprint(m.Transfer)-m.Bytes())
 	}
 	switch {
 	case total > memory:
 		return plan.Memory
 	case total > far:
 		return plan.Far
+	case total > shared:
+		return plan.Shared
 	}
 	return plan.Near
 }
@@ -162,33 +165,46 @@ func runWhole(m *streams.Move) {
 	}
 }
 
-// share cuts a job into chunks, for the pool.
-func (s *stream) share(moves []streams.Move, total, effort int) error {
+// share plans a job, and cuts it into chunks for the pool if that pays.
+func (s *stream) share(moves []streams.Move, total int) error {
+	length, effort, pieces := 0, 0, 0
 	defer func() {
 		clear(s.parts)
-		s.parts, s.rested = s.parts[:0], time.Now()
+		if s.parts = s.parts[:0]; effort >= burstJob {
+			s.rested = time.Now()
+		}
 	}()
-	length := 0
 	for i := range moves {
 		m := &moves[i]
 		if onFile(m) {
 			continue
 		}
 		p, size, tiles := part{Move: m, start: length}, m.Bytes(), 1
+		work := size
+		if longRuns(m) {
+			work /= longRunSpeed
+		}
 		if size+m.BlockCount()*tileOverhead > smallMove {
 			p.plan = plans.For(m.Transfer, m.To.Ptr, tier(m, total))
 			m.Kernel, tiles = p.plan.Name, p.plan.Tiles*m.BlockCount()
+			work = max(work, p.plan.Cycles*m.BlockCount()*cycleBytes)
 		}
+		effort, pieces = effort+work+m.BlockCount()*tileOverhead, pieces+tiles
 		p.tile = size/tiles + tileOverhead
 		length += tiles * p.tile
 		p.end = length
 		s.parts = append(s.parts, p)
 	}
-	if effort < sharedJob && time.Since(s.rested) > burstGap {
+	if pieces == 1 || effort < burstJob || (effort < sharedJob && time.Since(s.rested) > burstGap) {
 		s.chunk = length
 		return s.Chunk(0)
 	}
-	s.chunk = min(chunkSize, length/8+1)
+	chunks := leastChunks
+	if effort < sharedJob && pieces >= chunks {
+		// A short job gains less from balance than from each core keeping its lines.
+		chunks = min(chunks, runtime.NumCPU())
+	}
+	s.chunk = min(chunkSize, length/chunks+1)
 	return pool.Run(&s.job, s, (length+s.chunk-1)/s.chunk, s.urgent)
 }
 

@@ -73,6 +73,9 @@ func (g *gen) conversions() {
 	for _, d := range slices.Concat(large, smallIntegers, []dtype{i32}) {
 		through64(d, f64)
 	}
+	for _, d := range large {
+		through64(d, f32)
+	}
 	for _, from := range []dtype{i8, u8, i16, u16, i32, u32} {
 		for _, to := range []dtype{u16, u32, u64} {
 			if to.size > from.size {

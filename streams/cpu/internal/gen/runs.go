@@ -17,6 +17,7 @@ func (g *gen) runs() {
 			}
 		}
 	}
+	g.kernel("medium", "s.Medium = %s", g.medium)
 	g.kernel("copy", "s.Copy = %s", func() { g.long(false) })
 	g.kernel("fill", "s.Fill = %s", func() { g.long(true) })
 }
@@ -56,16 +57,40 @@ func (g *gen) short(size int, pair bool) {
 		g.outer(func() {
 			g.unrolled(g.copyOf(g.loop("Inner", "N")), func(cells int) {
 				g.beat()
+				if !pair {
+					to := g.spaced(g.dst, dstStep, cells)
+					for i, from := range g.spaced(g.src, srcStep, cells) {
+						g.move(from, to[i], size)
+					}
+					g.LEAQ(indexed(g.dst, dstStep, cells), g.dst)
+					g.LEAQ(indexed(g.src, srcStep, cells), g.src)
+					return
+				}
 				for range cells {
 					g.move(at(g.src), at(g.dst), size)
-					if pair {
-						g.move(indexed(g.src, n, 1).Offset(-size), indexed(g.dst, n, 1).Offset(-size), size)
-					}
+					g.move(indexed(g.src, n, 1).Offset(-size), indexed(g.dst, n, 1).Offset(-size), size)
 					g.ADDQ(dstStep, g.dst)
 					g.ADDQ(srcStep, g.src)
 				}
 			})
 		})
+	})
+}
+
+// medium copies runs of a line or more in unaligned vectors, the last of which moves back to end with the run.
+func (g *gen) medium() {
+	last := g.copyOf(g.field("N"))
+	g.SUBQ(imm(g.vector), last)
+	g.nest(func() {
+		g.beat()
+		position := g.GP64()
+		g.XORL(position.As32(), position.As32())
+		top := g.here("vector")
+		g.move(indexed(g.src, position, 1), indexed(g.dst, position, 1), g.vector)
+		g.ADDQ(imm(g.vector), position)
+		g.CMPQ(position, last)
+		g.JLT(top)
+		g.move(indexed(g.src, last, 1), indexed(g.dst, last, 1), g.vector)
 	})
 }
 

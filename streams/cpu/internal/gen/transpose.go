@@ -8,7 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// block is one square of a transpose.
+// block is one rectangle of a transpose.
 type block struct {
 	*gen
 	width int
@@ -21,27 +21,32 @@ func (g *gen) transposes() {
 		log := bits.TrailingZeros(uint(width))
 		g.kernel(fmt.Sprint("lines", width), fmt.Sprintf("s.Lines[%d] = %%s", log), func() {
 			if g.wide() && width >= 4 {
-				g.blocks(width, line, block.linesInRegisters)
+				g.blocks(width, line, line, block.linesInRegisters)
 				return
 			}
 			stash := g.address(g.AllocLocal(line*line/width + line).Offset(line - 1))
 			g.ANDQ(imm(-line), stash)
 			slot := g.spill(stash)
-			g.blocks(width, line, func(b block) { b.linesThroughStack(slot) })
+			g.blocks(width, line, line, func(b block) { b.linesThroughStack(slot) })
 		})
 		if !g.wide() && width < lane {
 			g.kernel(fmt.Sprint("lanes", width), fmt.Sprintf("s.Lanes[%d] = %%s", log), func() {
-				g.blocks(width, lane, func(b block) {
-					g.beat()
-					b.quarter(0, 0, lane, func(c int, v reg.VecVirtual) { g.VMOVUPS(v, b.column(c)) })
-				})
+				g.blocks(width, lane, lane, func(b block) { b.wideStrip(lane) })
+			})
+		}
+		if width < lane {
+			g.kernel(fmt.Sprint("wide", width), fmt.Sprintf("s.Wide[%d][%d] = %%s", g.vector/line, log), func() {
+				g.blocks(width, lane, g.vector, func(b block) { b.wideStrip(g.vector) })
+			})
+			g.kernel(fmt.Sprint("tall", width), fmt.Sprintf("s.Tall[%d][%d] = %%s", g.vector/line, log), func() {
+				g.blocks(width, g.vector, lane, block.tallStrip)
 			})
 		}
 	}
 }
 
-// blocks emits body for each square whose rows have size bytes.
-func (g *gen) blocks(width, size int, body func(block)) {
+// blocks emits body for each block whose rows have so many bytes in the destination and in the source.
+func (g *gen) blocks(width, dstSize, srcSize int, body func(block)) {
 	element := func(base, position reg.Register) reg.Register {
 		r := g.GP64()
 		g.IMUL3Q(imm(width), position, r)
@@ -51,8 +56,8 @@ func (g *gen) blocks(width, size int, body func(block)) {
 	g.outer(func() {
 		dst, src := g.spill(g.dst), g.spill(g.src)
 		g.repeat(g.spill(g.loop("Inner", "N")), func() {
-			g.cover(g.field("M"), size/width, func(j reg.Register) {
-				g.cover(g.field("N"), size/width, func(i reg.Register) {
+			g.cover(g.field("M"), srcSize/width, func(j reg.Register) {
+				g.cover(g.field("N"), dstSize/width, func(i reg.Register) {
 					b := block{gen: g, width: width, from: element(g.copyOf(src), j), to: element(g.copyOf(dst), i)}
 					b.rows = g.address(indexed(g.copyOf(g.field("Rows")), i, 8))
 					b.cols = g.address(indexed(g.copyOf(g.field("Cols")), j, 8))
@@ -67,12 +72,55 @@ func (g *gen) blocks(width, size int, body func(block)) {
 
 func (b block) column(c int) op.Mem { return indexed(b.to, b.copyOf(at(b.cols).Offset(8*c)), 1) }
 
+func (b block) row(r int) op.Mem { return indexed(b.from, b.copyOf(at(b.rows).Offset(8*r)), 1) }
+
+// wideStrip reads source rows of size bytes, and writes each lane to a row of its own.
+func (b block) wideStrip(size int) {
+	b.beat()
+	b.quarter(0, 0, size, func(c int, v reg.VecVirtual) {
+		b.VMOVUPS(v.AsX(), b.column(c))
+		for l := 1; l < size/lane; l++ {
+			if to := b.column(c + l*lane/b.width); b.wide() {
+				b.VEXTRACTI32X4(op.U8(l), v, to)
+			} else {
+				b.VEXTRACTI128(op.U8(l), v, to)
+			}
+		}
+	})
+}
+
+// tallStrip reads each lane from a row of its own, and writes whole vectors.
+func (b block) tallStrip() {
+	load := func(r int) reg.VecVirtual {
+		v := b.vec(b.vector)
+		if !b.wide() {
+			b.VBROADCASTI128(b.row(r), v)
+			b.VINSERTI128(op.U8(1), b.row(r+lane/b.width), v, v)
+			return v
+		}
+		b.VBROADCASTI32X4(b.row(r), v)
+		for l := 1; l < b.vector/lane; l++ {
+			b.VINSERTI32X4(op.U8(l), b.row(r+l*lane/b.width), v, v)
+		}
+		return v
+	}
+	strip := func(stream bool) {
+		b.transposeLanes(load, func(c int, v reg.VecVirtual) { b.store(v, b.column(c), stream) })
+	}
+	if b.beat(); b.wide() {
+		b.byStream(strip)
+	} else {
+		strip(false)
+	}
+}
+
 // quarter loads size bytes at an offset in each of as many rows as a lane has
 // elements, transposes each lane, and passes on the vectors in order.
 func (b block) quarter(first, offset, size int, emit func(c int, v reg.VecVirtual)) {
-	load := func(r int) reg.VecVirtual {
-		return b.load(indexed(b.from, b.copyOf(at(b.rows).Offset(8*(first+r))), 1).Offset(offset), size)
-	}
+	b.transposeLanes(func(r int) reg.VecVirtual { return b.load(b.row(first+r).Offset(offset), size) }, emit)
+}
+
+func (b block) transposeLanes(load func(r int) reg.VecVirtual, emit func(c int, v reg.VecVirtual)) {
 	count := lane / b.width
 	if count == 16 && !b.wide() {
 		// Sixteen rows leave no register to work in, so each half loads them anew.

@@ -22,16 +22,25 @@ func (s *Set) addAVX2() {
 	s.pair[4] = pair16AVX2
 	s.exact[5] = move32AVX2
 	s.pair[5] = pair32AVX2
+	s.Medium = mediumAVX2
 	s.Copy = copyAVX2
 	s.Fill = fillAVX2
 	s.Lines[0] = lines1AVX2
 	s.Lanes[0] = lanes1AVX2
+	s.Wide[0][0] = wide1AVX2
+	s.Tall[0][0] = tall1AVX2
 	s.Lines[1] = lines2AVX2
 	s.Lanes[1] = lanes2AVX2
+	s.Wide[0][1] = wide2AVX2
+	s.Tall[0][1] = tall2AVX2
 	s.Lines[2] = lines4AVX2
 	s.Lanes[2] = lanes4AVX2
+	s.Wide[0][2] = wide4AVX2
+	s.Tall[0][2] = tall4AVX2
 	s.Lines[3] = lines8AVX2
 	s.Lanes[3] = lanes8AVX2
+	s.Wide[0][3] = wide8AVX2
+	s.Tall[0][3] = tall8AVX2
 	s.Lines[4] = lines16AVX2
 	s.Shuffle = shuffleAVX2
 	s.Convert[tensor.F32][tensor.F16] = castF16ToF32AVX2
@@ -165,6 +174,9 @@ func move32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, sca
 func pair32AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
+func mediumAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
 func copyAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
@@ -177,10 +189,22 @@ func lines1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, sca
 func lanes1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
+func wide1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
 func lines2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func lanes2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func wide2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func lines4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
@@ -189,10 +213,22 @@ func lines4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, sca
 func lanes4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
+func wide4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
 func lines8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func lanes8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func wide8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func lines16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)

@@ -53,22 +53,18 @@ prefetch6:
 	JCS        prefetch6
 
 skip5:
-	MOVBLZX (CX), R9
-	MOVB    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	MOVBLZX (CX), R9
-	MOVB    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	MOVBLZX (CX), R9
-	MOVB    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	MOVBLZX (CX), R9
-	MOVB    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	LEAQ    (AX)(SI*2), R9
+	LEAQ    (CX)(DI*2), R10
+	MOVBLZX (CX), R11
+	MOVB    R11, (AX)
+	MOVBLZX (CX)(DI*1), R11
+	MOVB    R11, (AX)(SI*1)
+	MOVBLZX (CX)(DI*2), R11
+	MOVB    R11, (AX)(SI*2)
+	MOVBLZX (R10)(DI*1), R10
+	MOVB    R10, (R9)(SI*1)
+	LEAQ    (AX)(SI*4), AX
+	LEAQ    (CX)(DI*4), CX
 	SUBQ    $+4, R8
 	CMPQ    R8, $+4
 	JGE     cells4
@@ -95,8 +91,8 @@ prefetch10:
 skip9:
 	MOVBLZX (CX), R9
 	MOVB    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	LEAQ    (AX)(SI*1), AX
+	LEAQ    (CX)(DI*1), CX
 	SUBQ    $+1, R8
 	CMPQ    R8, $+1
 	JGE     cells8
@@ -168,22 +164,18 @@ prefetch6:
 	JCS        prefetch6
 
 skip5:
-	MOVWLZX (CX), R9
-	MOVW    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	MOVWLZX (CX), R9
-	MOVW    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	MOVWLZX (CX), R9
-	MOVW    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	MOVWLZX (CX), R9
-	MOVW    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	LEAQ    (AX)(SI*2), R9
+	LEAQ    (CX)(DI*2), R10
+	MOVWLZX (CX), R11
+	MOVW    R11, (AX)
+	MOVWLZX (CX)(DI*1), R11
+	MOVW    R11, (AX)(SI*1)
+	MOVWLZX (CX)(DI*2), R11
+	MOVW    R11, (AX)(SI*2)
+	MOVWLZX (R10)(DI*1), R10
+	MOVW    R10, (R9)(SI*1)
+	LEAQ    (AX)(SI*4), AX
+	LEAQ    (CX)(DI*4), CX
 	SUBQ    $+4, R8
 	CMPQ    R8, $+4
 	JGE     cells4
@@ -210,8 +202,8 @@ prefetch10:
 skip9:
 	MOVWLZX (CX), R9
 	MOVW    R9, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	LEAQ    (AX)(SI*1), AX
+	LEAQ    (CX)(DI*1), CX
 	SUBQ    $+1, R8
 	CMPQ    R8, $+1
 	JGE     cells8
@@ -408,22 +400,18 @@ prefetch6:
 	JCS        prefetch6
 
 skip5:
-	MOVL (CX), R9
-	MOVL R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
-	MOVL (CX), R9
-	MOVL R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
-	MOVL (CX), R9
-	MOVL R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
-	MOVL (CX), R9
-	MOVL R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
+	LEAQ (AX)(SI*2), R9
+	LEAQ (CX)(DI*2), R10
+	MOVL (CX), R11
+	MOVL R11, (AX)
+	MOVL (CX)(DI*1), R11
+	MOVL R11, (AX)(SI*1)
+	MOVL (CX)(DI*2), R11
+	MOVL R11, (AX)(SI*2)
+	MOVL (R10)(DI*1), R10
+	MOVL R10, (R9)(SI*1)
+	LEAQ (AX)(SI*4), AX
+	LEAQ (CX)(DI*4), CX
 	SUBQ $+4, R8
 	CMPQ R8, $+4
 	JGE  cells4
@@ -450,8 +438,8 @@ prefetch10:
 skip9:
 	MOVL (CX), R9
 	MOVL R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
+	LEAQ (AX)(SI*1), AX
+	LEAQ (CX)(DI*1), CX
 	SUBQ $+1, R8
 	CMPQ R8, $+1
 	JGE  cells8
@@ -648,22 +636,18 @@ prefetch6:
 	JCS        prefetch6
 
 skip5:
-	MOVQ (CX), R9
-	MOVQ R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
-	MOVQ (CX), R9
-	MOVQ R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
-	MOVQ (CX), R9
-	MOVQ R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
-	MOVQ (CX), R9
-	MOVQ R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
+	LEAQ (AX)(SI*2), R9
+	LEAQ (CX)(DI*2), R10
+	MOVQ (CX), R11
+	MOVQ R11, (AX)
+	MOVQ (CX)(DI*1), R11
+	MOVQ R11, (AX)(SI*1)
+	MOVQ (CX)(DI*2), R11
+	MOVQ R11, (AX)(SI*2)
+	MOVQ (R10)(DI*1), R10
+	MOVQ R10, (R9)(SI*1)
+	LEAQ (AX)(SI*4), AX
+	LEAQ (CX)(DI*4), CX
 	SUBQ $+4, R8
 	CMPQ R8, $+4
 	JGE  cells4
@@ -690,8 +674,8 @@ prefetch10:
 skip9:
 	MOVQ (CX), R9
 	MOVQ R9, (AX)
-	ADDQ SI, AX
-	ADDQ DI, CX
+	LEAQ (AX)(SI*1), AX
+	LEAQ (CX)(DI*1), CX
 	SUBQ $+1, R8
 	CMPQ R8, $+1
 	JGE  cells8
@@ -888,22 +872,18 @@ prefetch6:
 	JCS        prefetch6
 
 skip5:
+	LEAQ    (AX)(SI*2), R9
+	LEAQ    (CX)(DI*2), R10
 	VMOVUPS (CX), X0
 	VMOVUPS X0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	VMOVUPS (CX), X0
-	VMOVUPS X0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	VMOVUPS (CX), X0
-	VMOVUPS X0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	VMOVUPS (CX), X0
-	VMOVUPS X0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	VMOVUPS (CX)(DI*1), X0
+	VMOVUPS X0, (AX)(SI*1)
+	VMOVUPS (CX)(DI*2), X0
+	VMOVUPS X0, (AX)(SI*2)
+	VMOVUPS (R10)(DI*1), X0
+	VMOVUPS X0, (R9)(SI*1)
+	LEAQ    (AX)(SI*4), AX
+	LEAQ    (CX)(DI*4), CX
 	SUBQ    $+4, R8
 	CMPQ    R8, $+4
 	JGE     cells4
@@ -930,8 +910,8 @@ prefetch10:
 skip9:
 	VMOVUPS (CX), X0
 	VMOVUPS X0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	LEAQ    (AX)(SI*1), AX
+	LEAQ    (CX)(DI*1), CX
 	SUBQ    $+1, R8
 	CMPQ    R8, $+1
 	JGE     cells8
@@ -1128,22 +1108,18 @@ prefetch6:
 	JCS        prefetch6
 
 skip5:
+	LEAQ    (AX)(SI*2), R9
+	LEAQ    (CX)(DI*2), R10
 	VMOVUPS (CX), Y0
 	VMOVUPS Y0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	VMOVUPS (CX), Y0
-	VMOVUPS Y0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	VMOVUPS (CX), Y0
-	VMOVUPS Y0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
-	VMOVUPS (CX), Y0
-	VMOVUPS Y0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	VMOVUPS (CX)(DI*1), Y0
+	VMOVUPS Y0, (AX)(SI*1)
+	VMOVUPS (CX)(DI*2), Y0
+	VMOVUPS Y0, (AX)(SI*2)
+	VMOVUPS (R10)(DI*1), Y0
+	VMOVUPS Y0, (R9)(SI*1)
+	LEAQ    (AX)(SI*4), AX
+	LEAQ    (CX)(DI*4), CX
 	SUBQ    $+4, R8
 	CMPQ    R8, $+4
 	JGE     cells4
@@ -1170,8 +1146,8 @@ prefetch10:
 skip9:
 	VMOVUPS (CX), Y0
 	VMOVUPS Y0, (AX)
-	ADDQ    SI, AX
-	ADDQ    DI, CX
+	LEAQ    (AX)(SI*1), AX
+	LEAQ    (CX)(DI*1), CX
 	SUBQ    $+1, R8
 	CMPQ    R8, $+1
 	JGE     cells8
@@ -1316,6 +1292,83 @@ skip7:
 	MOVQ  BX, Feed_At+0(AX)
 
 skip11:
+	VZEROUPPER
+	RET
+
+// func mediumAVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, CMOV, MMX+
+TEXT ·mediumAVX2(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	SUBQ $+32, SI
+	MOVQ Args_Outer+Loop_N+0(DX), DI
+	MOVQ DI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), DI
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R8
+	LEAQ    (BX)(R8*8), R8
+	CMPQ    R8, (SP)
+	CMOVQHI (SP), R8
+
+prefetch5:
+	MOVQ       (BX), R9
+	PREFETCHT1 (R9)
+	ADDQ       $+8, BX
+	CMPQ       BX, R8
+	JCS        prefetch5
+
+skip4:
+	XORL R8, R8
+
+vector6:
+	VMOVUPS (CX)(R8*1), Y0
+	VMOVUPS Y0, (AX)(R8*1)
+	ADDQ    $+32, R8
+	CMPQ    R8, SI
+	JLT     vector6
+	VMOVUPS (CX)(SI*1), Y0
+	VMOVUPS Y0, (AX)(SI*1)
+	ADDQ    Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ    Args_Inner+Loop_Src+0(DX), CX
+	DECQ    DI
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip7
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
+
+skip7:
 	VZEROUPPER
 	RET
 
@@ -2844,6 +2897,628 @@ skip8:
 	VZEROUPPER
 	RET
 
+// func wide1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·wide1AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+32, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+16, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+1, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+1, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ         (R8), R12
+	VMOVUPS      (R9)(R12*1), Y0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R9)(R12*1), Y1
+	VPUNPCKLBW   Y1, Y0, Y0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R9)(R12*1), Y1
+	MOVQ         24(R8), R12
+	VMOVUPS      (R9)(R12*1), Y2
+	VPUNPCKLBW   Y2, Y1, Y1
+	MOVQ         32(R8), R12
+	VMOVUPS      (R9)(R12*1), Y2
+	MOVQ         40(R8), R12
+	VMOVUPS      (R9)(R12*1), Y3
+	VPUNPCKLBW   Y3, Y2, Y2
+	MOVQ         48(R8), R12
+	VMOVUPS      (R9)(R12*1), Y3
+	MOVQ         56(R8), R12
+	VMOVUPS      (R9)(R12*1), Y4
+	VPUNPCKLBW   Y4, Y3, Y3
+	MOVQ         64(R8), R12
+	VMOVUPS      (R9)(R12*1), Y4
+	MOVQ         72(R8), R12
+	VMOVUPS      (R9)(R12*1), Y5
+	VPUNPCKLBW   Y5, Y4, Y4
+	MOVQ         80(R8), R12
+	VMOVUPS      (R9)(R12*1), Y5
+	MOVQ         88(R8), R12
+	VMOVUPS      (R9)(R12*1), Y6
+	VPUNPCKLBW   Y6, Y5, Y5
+	MOVQ         96(R8), R12
+	VMOVUPS      (R9)(R12*1), Y6
+	MOVQ         104(R8), R12
+	VMOVUPS      (R9)(R12*1), Y7
+	VPUNPCKLBW   Y7, Y6, Y6
+	MOVQ         112(R8), R12
+	VMOVUPS      (R9)(R12*1), Y7
+	MOVQ         120(R8), R12
+	VMOVUPS      (R9)(R12*1), Y8
+	VPUNPCKLBW   Y8, Y7, Y7
+	VPUNPCKLWD   Y1, Y0, Y8
+	VPUNPCKLWD   Y3, Y2, Y9
+	VPUNPCKLWD   Y5, Y4, Y10
+	VPUNPCKLWD   Y7, Y6, Y11
+	VPUNPCKLDQ   Y9, Y8, Y12
+	VPUNPCKLDQ   Y11, Y10, Y13
+	VPUNPCKLQDQ  Y13, Y12, Y14
+	MOVQ         (R11), R12
+	VMOVUPS      X14, (R10)(R12*1)
+	MOVQ         128(R11), R12
+	VEXTRACTI128 $0x01, Y14, (R10)(R12*1)
+	VPUNPCKHQDQ  Y13, Y12, Y12
+	MOVQ         8(R11), R12
+	VMOVUPS      X12, (R10)(R12*1)
+	MOVQ         136(R11), R12
+	VEXTRACTI128 $0x01, Y12, (R10)(R12*1)
+	VPUNPCKHDQ   Y9, Y8, Y8
+	VPUNPCKHDQ   Y11, Y10, Y9
+	VPUNPCKLQDQ  Y9, Y8, Y10
+	MOVQ         16(R11), R12
+	VMOVUPS      X10, (R10)(R12*1)
+	MOVQ         144(R11), R12
+	VEXTRACTI128 $0x01, Y10, (R10)(R12*1)
+	VPUNPCKHQDQ  Y9, Y8, Y8
+	MOVQ         24(R11), R12
+	VMOVUPS      X8, (R10)(R12*1)
+	MOVQ         152(R11), R12
+	VEXTRACTI128 $0x01, Y8, (R10)(R12*1)
+	VPUNPCKHWD   Y1, Y0, Y0
+	VPUNPCKHWD   Y3, Y2, Y1
+	VPUNPCKHWD   Y5, Y4, Y2
+	VPUNPCKHWD   Y7, Y6, Y3
+	VPUNPCKLDQ   Y1, Y0, Y4
+	VPUNPCKLDQ   Y3, Y2, Y5
+	VPUNPCKLQDQ  Y5, Y4, Y6
+	MOVQ         32(R11), R12
+	VMOVUPS      X6, (R10)(R12*1)
+	MOVQ         160(R11), R12
+	VEXTRACTI128 $0x01, Y6, (R10)(R12*1)
+	VPUNPCKHQDQ  Y5, Y4, Y4
+	MOVQ         40(R11), R12
+	VMOVUPS      X4, (R10)(R12*1)
+	MOVQ         168(R11), R12
+	VEXTRACTI128 $0x01, Y4, (R10)(R12*1)
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPUNPCKHDQ   Y3, Y2, Y1
+	VPUNPCKLQDQ  Y1, Y0, Y2
+	MOVQ         48(R11), R12
+	VMOVUPS      X2, (R10)(R12*1)
+	MOVQ         176(R11), R12
+	VEXTRACTI128 $0x01, Y2, (R10)(R12*1)
+	VPUNPCKHQDQ  Y1, Y0, Y0
+	MOVQ         56(R11), R12
+	VMOVUPS      X0, (R10)(R12*1)
+	MOVQ         184(R11), R12
+	VEXTRACTI128 $0x01, Y0, (R10)(R12*1)
+	MOVQ         (R8), R12
+	VMOVUPS      (R9)(R12*1), Y0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R9)(R12*1), Y1
+	VPUNPCKHBW   Y1, Y0, Y0
+	MOVQ         16(R8), R12
+	VMOVUPS      (R9)(R12*1), Y1
+	MOVQ         24(R8), R12
+	VMOVUPS      (R9)(R12*1), Y2
+	VPUNPCKHBW   Y2, Y1, Y1
+	MOVQ         32(R8), R12
+	VMOVUPS      (R9)(R12*1), Y2
+	MOVQ         40(R8), R12
+	VMOVUPS      (R9)(R12*1), Y3
+	VPUNPCKHBW   Y3, Y2, Y2
+	MOVQ         48(R8), R12
+	VMOVUPS      (R9)(R12*1), Y3
+	MOVQ         56(R8), R12
+	VMOVUPS      (R9)(R12*1), Y4
+	VPUNPCKHBW   Y4, Y3, Y3
+	MOVQ         64(R8), R12
+	VMOVUPS      (R9)(R12*1), Y4
+	MOVQ         72(R8), R12
+	VMOVUPS      (R9)(R12*1), Y5
+	VPUNPCKHBW   Y5, Y4, Y4
+	MOVQ         80(R8), R12
+	VMOVUPS      (R9)(R12*1), Y5
+	MOVQ         88(R8), R12
+	VMOVUPS      (R9)(R12*1), Y6
+	VPUNPCKHBW   Y6, Y5, Y5
+	MOVQ         96(R8), R12
+	VMOVUPS      (R9)(R12*1), Y6
+	MOVQ         104(R8), R12
+	VMOVUPS      (R9)(R12*1), Y7
+	VPUNPCKHBW   Y7, Y6, Y6
+	MOVQ         112(R8), R12
+	VMOVUPS      (R9)(R12*1), Y7
+	MOVQ         120(R8), R8
+	VMOVUPS      (R9)(R8*1), Y8
+	VPUNPCKHBW   Y8, Y7, Y7
+	VPUNPCKLWD   Y1, Y0, Y8
+	VPUNPCKLWD   Y3, Y2, Y9
+	VPUNPCKLWD   Y5, Y4, Y10
+	VPUNPCKLWD   Y7, Y6, Y11
+	VPUNPCKLDQ   Y9, Y8, Y12
+	VPUNPCKLDQ   Y11, Y10, Y13
+	VPUNPCKLQDQ  Y13, Y12, Y14
+	MOVQ         64(R11), R8
+	VMOVUPS      X14, (R10)(R8*1)
+	MOVQ         192(R11), R8
+	VEXTRACTI128 $0x01, Y14, (R10)(R8*1)
+	VPUNPCKHQDQ  Y13, Y12, Y12
+	MOVQ         72(R11), R8
+	VMOVUPS      X12, (R10)(R8*1)
+	MOVQ         200(R11), R8
+	VEXTRACTI128 $0x01, Y12, (R10)(R8*1)
+	VPUNPCKHDQ   Y9, Y8, Y8
+	VPUNPCKHDQ   Y11, Y10, Y9
+	VPUNPCKLQDQ  Y9, Y8, Y10
+	MOVQ         80(R11), R8
+	VMOVUPS      X10, (R10)(R8*1)
+	MOVQ         208(R11), R8
+	VEXTRACTI128 $0x01, Y10, (R10)(R8*1)
+	VPUNPCKHQDQ  Y9, Y8, Y8
+	MOVQ         88(R11), R8
+	VMOVUPS      X8, (R10)(R8*1)
+	MOVQ         216(R11), R8
+	VEXTRACTI128 $0x01, Y8, (R10)(R8*1)
+	VPUNPCKHWD   Y1, Y0, Y0
+	VPUNPCKHWD   Y3, Y2, Y1
+	VPUNPCKHWD   Y5, Y4, Y2
+	VPUNPCKHWD   Y7, Y6, Y3
+	VPUNPCKLDQ   Y1, Y0, Y4
+	VPUNPCKLDQ   Y3, Y2, Y5
+	VPUNPCKLQDQ  Y5, Y4, Y6
+	MOVQ         96(R11), R8
+	VMOVUPS      X6, (R10)(R8*1)
+	MOVQ         224(R11), R8
+	VEXTRACTI128 $0x01, Y6, (R10)(R8*1)
+	VPUNPCKHQDQ  Y5, Y4, Y4
+	MOVQ         104(R11), R8
+	VMOVUPS      X4, (R10)(R8*1)
+	MOVQ         232(R11), R8
+	VEXTRACTI128 $0x01, Y4, (R10)(R8*1)
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPUNPCKHDQ   Y3, Y2, Y1
+	VPUNPCKLQDQ  Y1, Y0, Y2
+	MOVQ         112(R11), R8
+	VMOVUPS      X2, (R10)(R8*1)
+	MOVQ         240(R11), R8
+	VEXTRACTI128 $0x01, Y2, (R10)(R8*1)
+	VPUNPCKHQDQ  Y1, Y0, Y0
+	MOVQ         120(R11), R8
+	VMOVUPS      X0, (R10)(R8*1)
+	MOVQ         248(R11), R8
+	VEXTRACTI128 $0x01, Y0, (R10)(R8*1)
+	ADDQ         $+16, SI
+	CMPQ         SI, DI
+	JLE          block5
+	CMPQ         SI, Args_N+0(DX)
+	MOVQ         DI, SI
+	JLT          block5
+	ADDQ         $+32, AX
+	CMPQ         AX, CX
+	JLE          block4
+	CMPQ         AX, Args_M+0(DX)
+	MOVQ         CX, AX
+	JLT          block4
+	MOVQ         Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ         AX, 40(SP)
+	MOVQ         Args_Inner+Loop_Src+0(DX), AX
+	ADDQ         AX, 48(SP)
+	DECQ         56(SP)
+	JNZ          loop3
+	MOVQ         16(SP), AX
+	ADDQ         Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ         24(SP), CX
+	ADDQ         Args_Outer+Loop_Src+0(DX), CX
+	DECQ         32(SP)
+	JNZ          loop2
+	TESTQ        BX, BX
+	JZ           skip8
+	MOVQ         feed+24(FP), AX
+	SUBQ         Feed_List+0(AX), BX
+	SHRQ         $0x03, BX
+	MOVQ         BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall1AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·tall1AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+16, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+32, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+1, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+1, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ           (R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y0
+	MOVQ           128(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y0, Y0
+	MOVQ           8(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y1
+	MOVQ           136(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y1, Y1
+	VPUNPCKLBW     Y1, Y0, Y0
+	MOVQ           16(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y1
+	MOVQ           144(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y1, Y1
+	MOVQ           24(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y2
+	MOVQ           152(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y2, Y2
+	VPUNPCKLBW     Y2, Y1, Y1
+	MOVQ           32(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y2
+	MOVQ           160(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y2, Y2
+	MOVQ           40(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y3
+	MOVQ           168(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y3, Y3
+	VPUNPCKLBW     Y3, Y2, Y2
+	MOVQ           48(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y3
+	MOVQ           176(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y3, Y3
+	MOVQ           56(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y4
+	MOVQ           184(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y4, Y4
+	VPUNPCKLBW     Y4, Y3, Y3
+	MOVQ           64(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y4
+	MOVQ           192(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y4, Y4
+	MOVQ           72(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y5
+	MOVQ           200(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y5, Y5
+	VPUNPCKLBW     Y5, Y4, Y4
+	MOVQ           80(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y5
+	MOVQ           208(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y5, Y5
+	MOVQ           88(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y6
+	MOVQ           216(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y6, Y6
+	VPUNPCKLBW     Y6, Y5, Y5
+	MOVQ           96(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y6
+	MOVQ           224(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y6, Y6
+	MOVQ           104(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y7
+	MOVQ           232(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y7, Y7
+	VPUNPCKLBW     Y7, Y6, Y6
+	MOVQ           112(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y7
+	MOVQ           240(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y7, Y7
+	MOVQ           120(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y8
+	MOVQ           248(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y8, Y8
+	VPUNPCKLBW     Y8, Y7, Y7
+	VPUNPCKLWD     Y1, Y0, Y8
+	VPUNPCKLWD     Y3, Y2, Y9
+	VPUNPCKLWD     Y5, Y4, Y10
+	VPUNPCKLWD     Y7, Y6, Y11
+	VPUNPCKLDQ     Y9, Y8, Y12
+	VPUNPCKLDQ     Y11, Y10, Y13
+	VPUNPCKLQDQ    Y13, Y12, Y14
+	MOVQ           (R11), R12
+	VMOVUPS        Y14, (R10)(R12*1)
+	VPUNPCKHQDQ    Y13, Y12, Y12
+	MOVQ           8(R11), R12
+	VMOVUPS        Y12, (R10)(R12*1)
+	VPUNPCKHDQ     Y9, Y8, Y8
+	VPUNPCKHDQ     Y11, Y10, Y9
+	VPUNPCKLQDQ    Y9, Y8, Y10
+	MOVQ           16(R11), R12
+	VMOVUPS        Y10, (R10)(R12*1)
+	VPUNPCKHQDQ    Y9, Y8, Y8
+	MOVQ           24(R11), R12
+	VMOVUPS        Y8, (R10)(R12*1)
+	VPUNPCKHWD     Y1, Y0, Y0
+	VPUNPCKHWD     Y3, Y2, Y1
+	VPUNPCKHWD     Y5, Y4, Y2
+	VPUNPCKHWD     Y7, Y6, Y3
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKLDQ     Y3, Y2, Y5
+	VPUNPCKLQDQ    Y5, Y4, Y6
+	MOVQ           32(R11), R12
+	VMOVUPS        Y6, (R10)(R12*1)
+	VPUNPCKHQDQ    Y5, Y4, Y4
+	MOVQ           40(R11), R12
+	VMOVUPS        Y4, (R10)(R12*1)
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VPUNPCKHDQ     Y3, Y2, Y1
+	VPUNPCKLQDQ    Y1, Y0, Y2
+	MOVQ           48(R11), R12
+	VMOVUPS        Y2, (R10)(R12*1)
+	VPUNPCKHQDQ    Y1, Y0, Y0
+	MOVQ           56(R11), R12
+	VMOVUPS        Y0, (R10)(R12*1)
+	MOVQ           (R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y0
+	MOVQ           128(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y0, Y0
+	MOVQ           8(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y1
+	MOVQ           136(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y1, Y1
+	VPUNPCKHBW     Y1, Y0, Y0
+	MOVQ           16(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y1
+	MOVQ           144(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y1, Y1
+	MOVQ           24(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y2
+	MOVQ           152(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y2, Y2
+	VPUNPCKHBW     Y2, Y1, Y1
+	MOVQ           32(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y2
+	MOVQ           160(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y2, Y2
+	MOVQ           40(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y3
+	MOVQ           168(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y3, Y3
+	VPUNPCKHBW     Y3, Y2, Y2
+	MOVQ           48(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y3
+	MOVQ           176(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y3, Y3
+	MOVQ           56(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y4
+	MOVQ           184(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y4, Y4
+	VPUNPCKHBW     Y4, Y3, Y3
+	MOVQ           64(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y4
+	MOVQ           192(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y4, Y4
+	MOVQ           72(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y5
+	MOVQ           200(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y5, Y5
+	VPUNPCKHBW     Y5, Y4, Y4
+	MOVQ           80(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y5
+	MOVQ           208(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y5, Y5
+	MOVQ           88(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y6
+	MOVQ           216(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y6, Y6
+	VPUNPCKHBW     Y6, Y5, Y5
+	MOVQ           96(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y6
+	MOVQ           224(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y6, Y6
+	MOVQ           104(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y7
+	MOVQ           232(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y7, Y7
+	VPUNPCKHBW     Y7, Y6, Y6
+	MOVQ           112(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y7
+	MOVQ           240(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y7, Y7
+	MOVQ           120(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y8
+	MOVQ           248(R8), R8
+	VINSERTI128    $0x01, (R9)(R8*1), Y8, Y8
+	VPUNPCKHBW     Y8, Y7, Y7
+	VPUNPCKLWD     Y1, Y0, Y8
+	VPUNPCKLWD     Y3, Y2, Y9
+	VPUNPCKLWD     Y5, Y4, Y10
+	VPUNPCKLWD     Y7, Y6, Y11
+	VPUNPCKLDQ     Y9, Y8, Y12
+	VPUNPCKLDQ     Y11, Y10, Y13
+	VPUNPCKLQDQ    Y13, Y12, Y14
+	MOVQ           64(R11), R8
+	VMOVUPS        Y14, (R10)(R8*1)
+	VPUNPCKHQDQ    Y13, Y12, Y12
+	MOVQ           72(R11), R8
+	VMOVUPS        Y12, (R10)(R8*1)
+	VPUNPCKHDQ     Y9, Y8, Y8
+	VPUNPCKHDQ     Y11, Y10, Y9
+	VPUNPCKLQDQ    Y9, Y8, Y10
+	MOVQ           80(R11), R8
+	VMOVUPS        Y10, (R10)(R8*1)
+	VPUNPCKHQDQ    Y9, Y8, Y8
+	MOVQ           88(R11), R8
+	VMOVUPS        Y8, (R10)(R8*1)
+	VPUNPCKHWD     Y1, Y0, Y0
+	VPUNPCKHWD     Y3, Y2, Y1
+	VPUNPCKHWD     Y5, Y4, Y2
+	VPUNPCKHWD     Y7, Y6, Y3
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKLDQ     Y3, Y2, Y5
+	VPUNPCKLQDQ    Y5, Y4, Y6
+	MOVQ           96(R11), R8
+	VMOVUPS        Y6, (R10)(R8*1)
+	VPUNPCKHQDQ    Y5, Y4, Y4
+	MOVQ           104(R11), R8
+	VMOVUPS        Y4, (R10)(R8*1)
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VPUNPCKHDQ     Y3, Y2, Y1
+	VPUNPCKLQDQ    Y1, Y0, Y2
+	MOVQ           112(R11), R8
+	VMOVUPS        Y2, (R10)(R8*1)
+	VPUNPCKHQDQ    Y1, Y0, Y0
+	MOVQ           120(R11), R8
+	VMOVUPS        Y0, (R10)(R8*1)
+	ADDQ           $+32, SI
+	CMPQ           SI, DI
+	JLE            block5
+	CMPQ           SI, Args_N+0(DX)
+	MOVQ           DI, SI
+	JLT            block5
+	ADDQ           $+16, AX
+	CMPQ           AX, CX
+	JLE            block4
+	CMPQ           AX, Args_M+0(DX)
+	MOVQ           CX, AX
+	JLT            block4
+	MOVQ           Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ           AX, 40(SP)
+	MOVQ           Args_Inner+Loop_Src+0(DX), AX
+	ADDQ           AX, 48(SP)
+	DECQ           56(SP)
+	JNZ            loop3
+	MOVQ           16(SP), AX
+	ADDQ           Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ           24(SP), CX
+	ADDQ           Args_Outer+Loop_Src+0(DX), CX
+	DECQ           32(SP)
+	JNZ            loop2
+	TESTQ          BX, BX
+	JZ             skip8
+	MOVQ           feed+24(FP), AX
+	SUBQ           Feed_List+0(AX), BX
+	SHRQ           $0x03, BX
+	MOVQ           BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
 // func lines2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 // Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·lines2AVX2(SB), $2184-48
@@ -3291,6 +3966,356 @@ skip8:
 	VZEROUPPER
 	RET
 
+// func wide2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·wide2AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+16, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+8, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+2, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+2, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ         (R8), R12
+	VMOVUPS      (R9)(R12*1), Y0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R9)(R12*1), Y1
+	MOVQ         16(R8), R12
+	VMOVUPS      (R9)(R12*1), Y2
+	MOVQ         24(R8), R12
+	VMOVUPS      (R9)(R12*1), Y3
+	MOVQ         32(R8), R12
+	VMOVUPS      (R9)(R12*1), Y4
+	MOVQ         40(R8), R12
+	VMOVUPS      (R9)(R12*1), Y5
+	MOVQ         48(R8), R12
+	VMOVUPS      (R9)(R12*1), Y6
+	MOVQ         56(R8), R8
+	VMOVUPS      (R9)(R8*1), Y7
+	VPUNPCKLWD   Y1, Y0, Y8
+	VPUNPCKLWD   Y3, Y2, Y9
+	VPUNPCKLWD   Y5, Y4, Y10
+	VPUNPCKLWD   Y7, Y6, Y11
+	VPUNPCKLDQ   Y9, Y8, Y12
+	VPUNPCKLDQ   Y11, Y10, Y13
+	VPUNPCKLQDQ  Y13, Y12, Y14
+	MOVQ         (R11), R8
+	VMOVUPS      X14, (R10)(R8*1)
+	MOVQ         64(R11), R8
+	VEXTRACTI128 $0x01, Y14, (R10)(R8*1)
+	VPUNPCKHQDQ  Y13, Y12, Y12
+	MOVQ         8(R11), R8
+	VMOVUPS      X12, (R10)(R8*1)
+	MOVQ         72(R11), R8
+	VEXTRACTI128 $0x01, Y12, (R10)(R8*1)
+	VPUNPCKHDQ   Y9, Y8, Y8
+	VPUNPCKHDQ   Y11, Y10, Y9
+	VPUNPCKLQDQ  Y9, Y8, Y10
+	MOVQ         16(R11), R8
+	VMOVUPS      X10, (R10)(R8*1)
+	MOVQ         80(R11), R8
+	VEXTRACTI128 $0x01, Y10, (R10)(R8*1)
+	VPUNPCKHQDQ  Y9, Y8, Y8
+	MOVQ         24(R11), R8
+	VMOVUPS      X8, (R10)(R8*1)
+	MOVQ         88(R11), R8
+	VEXTRACTI128 $0x01, Y8, (R10)(R8*1)
+	VPUNPCKHWD   Y1, Y0, Y0
+	VPUNPCKHWD   Y3, Y2, Y1
+	VPUNPCKHWD   Y5, Y4, Y2
+	VPUNPCKHWD   Y7, Y6, Y3
+	VPUNPCKLDQ   Y1, Y0, Y4
+	VPUNPCKLDQ   Y3, Y2, Y5
+	VPUNPCKLQDQ  Y5, Y4, Y6
+	MOVQ         32(R11), R8
+	VMOVUPS      X6, (R10)(R8*1)
+	MOVQ         96(R11), R8
+	VEXTRACTI128 $0x01, Y6, (R10)(R8*1)
+	VPUNPCKHQDQ  Y5, Y4, Y4
+	MOVQ         40(R11), R8
+	VMOVUPS      X4, (R10)(R8*1)
+	MOVQ         104(R11), R8
+	VEXTRACTI128 $0x01, Y4, (R10)(R8*1)
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPUNPCKHDQ   Y3, Y2, Y1
+	VPUNPCKLQDQ  Y1, Y0, Y2
+	MOVQ         48(R11), R8
+	VMOVUPS      X2, (R10)(R8*1)
+	MOVQ         112(R11), R8
+	VEXTRACTI128 $0x01, Y2, (R10)(R8*1)
+	VPUNPCKHQDQ  Y1, Y0, Y0
+	MOVQ         56(R11), R8
+	VMOVUPS      X0, (R10)(R8*1)
+	MOVQ         120(R11), R8
+	VEXTRACTI128 $0x01, Y0, (R10)(R8*1)
+	ADDQ         $+8, SI
+	CMPQ         SI, DI
+	JLE          block5
+	CMPQ         SI, Args_N+0(DX)
+	MOVQ         DI, SI
+	JLT          block5
+	ADDQ         $+16, AX
+	CMPQ         AX, CX
+	JLE          block4
+	CMPQ         AX, Args_M+0(DX)
+	MOVQ         CX, AX
+	JLT          block4
+	MOVQ         Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ         AX, 40(SP)
+	MOVQ         Args_Inner+Loop_Src+0(DX), AX
+	ADDQ         AX, 48(SP)
+	DECQ         56(SP)
+	JNZ          loop3
+	MOVQ         16(SP), AX
+	ADDQ         Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ         24(SP), CX
+	ADDQ         Args_Outer+Loop_Src+0(DX), CX
+	DECQ         32(SP)
+	JNZ          loop2
+	TESTQ        BX, BX
+	JZ           skip8
+	MOVQ         feed+24(FP), AX
+	SUBQ         Feed_List+0(AX), BX
+	SHRQ         $0x03, BX
+	MOVQ         BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall2AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·tall2AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+8, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+16, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+2, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+2, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ           (R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y0
+	MOVQ           64(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y0, Y0
+	MOVQ           8(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y1
+	MOVQ           72(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y1, Y1
+	MOVQ           16(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y2
+	MOVQ           80(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y2, Y2
+	MOVQ           24(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y3
+	MOVQ           88(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y3, Y3
+	MOVQ           32(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y4
+	MOVQ           96(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y4, Y4
+	MOVQ           40(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y5
+	MOVQ           104(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y5, Y5
+	MOVQ           48(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y6
+	MOVQ           112(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y6, Y6
+	MOVQ           56(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y7
+	MOVQ           120(R8), R8
+	VINSERTI128    $0x01, (R9)(R8*1), Y7, Y7
+	VPUNPCKLWD     Y1, Y0, Y8
+	VPUNPCKLWD     Y3, Y2, Y9
+	VPUNPCKLWD     Y5, Y4, Y10
+	VPUNPCKLWD     Y7, Y6, Y11
+	VPUNPCKLDQ     Y9, Y8, Y12
+	VPUNPCKLDQ     Y11, Y10, Y13
+	VPUNPCKLQDQ    Y13, Y12, Y14
+	MOVQ           (R11), R8
+	VMOVUPS        Y14, (R10)(R8*1)
+	VPUNPCKHQDQ    Y13, Y12, Y12
+	MOVQ           8(R11), R8
+	VMOVUPS        Y12, (R10)(R8*1)
+	VPUNPCKHDQ     Y9, Y8, Y8
+	VPUNPCKHDQ     Y11, Y10, Y9
+	VPUNPCKLQDQ    Y9, Y8, Y10
+	MOVQ           16(R11), R8
+	VMOVUPS        Y10, (R10)(R8*1)
+	VPUNPCKHQDQ    Y9, Y8, Y8
+	MOVQ           24(R11), R8
+	VMOVUPS        Y8, (R10)(R8*1)
+	VPUNPCKHWD     Y1, Y0, Y0
+	VPUNPCKHWD     Y3, Y2, Y1
+	VPUNPCKHWD     Y5, Y4, Y2
+	VPUNPCKHWD     Y7, Y6, Y3
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKLDQ     Y3, Y2, Y5
+	VPUNPCKLQDQ    Y5, Y4, Y6
+	MOVQ           32(R11), R8
+	VMOVUPS        Y6, (R10)(R8*1)
+	VPUNPCKHQDQ    Y5, Y4, Y4
+	MOVQ           40(R11), R8
+	VMOVUPS        Y4, (R10)(R8*1)
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VPUNPCKHDQ     Y3, Y2, Y1
+	VPUNPCKLQDQ    Y1, Y0, Y2
+	MOVQ           48(R11), R8
+	VMOVUPS        Y2, (R10)(R8*1)
+	VPUNPCKHQDQ    Y1, Y0, Y0
+	MOVQ           56(R11), R8
+	VMOVUPS        Y0, (R10)(R8*1)
+	ADDQ           $+16, SI
+	CMPQ           SI, DI
+	JLE            block5
+	CMPQ           SI, Args_N+0(DX)
+	MOVQ           DI, SI
+	JLT            block5
+	ADDQ           $+8, AX
+	CMPQ           AX, CX
+	JLE            block4
+	CMPQ           AX, Args_M+0(DX)
+	MOVQ           CX, AX
+	JLT            block4
+	MOVQ           Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ           AX, 40(SP)
+	MOVQ           Args_Inner+Loop_Src+0(DX), AX
+	ADDQ           AX, 48(SP)
+	DECQ           56(SP)
+	JNZ            loop3
+	MOVQ           16(SP), AX
+	ADDQ           Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ           24(SP), CX
+	ADDQ           Args_Outer+Loop_Src+0(DX), CX
+	DECQ           32(SP)
+	JNZ            loop2
+	TESTQ          BX, BX
+	JZ             skip8
+	MOVQ           feed+24(FP), AX
+	SUBQ           Feed_List+0(AX), BX
+	SHRQ           $0x03, BX
+	MOVQ           BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
 // func lines4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 // Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·lines4AVX2(SB), $1160-48
@@ -3650,6 +4675,276 @@ skip8:
 	VZEROUPPER
 	RET
 
+// func wide4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·wide4AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+8, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+4, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+4, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+4, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ         (R8), R12
+	VMOVUPS      (R9)(R12*1), Y0
+	MOVQ         8(R8), R12
+	VMOVUPS      (R9)(R12*1), Y1
+	MOVQ         16(R8), R12
+	VMOVUPS      (R9)(R12*1), Y2
+	MOVQ         24(R8), R8
+	VMOVUPS      (R9)(R8*1), Y3
+	VPUNPCKLDQ   Y1, Y0, Y4
+	VPUNPCKLDQ   Y3, Y2, Y5
+	VPUNPCKLQDQ  Y5, Y4, Y6
+	MOVQ         (R11), R8
+	VMOVUPS      X6, (R10)(R8*1)
+	MOVQ         32(R11), R8
+	VEXTRACTI128 $0x01, Y6, (R10)(R8*1)
+	VPUNPCKHQDQ  Y5, Y4, Y4
+	MOVQ         8(R11), R8
+	VMOVUPS      X4, (R10)(R8*1)
+	MOVQ         40(R11), R8
+	VEXTRACTI128 $0x01, Y4, (R10)(R8*1)
+	VPUNPCKHDQ   Y1, Y0, Y0
+	VPUNPCKHDQ   Y3, Y2, Y1
+	VPUNPCKLQDQ  Y1, Y0, Y2
+	MOVQ         16(R11), R8
+	VMOVUPS      X2, (R10)(R8*1)
+	MOVQ         48(R11), R8
+	VEXTRACTI128 $0x01, Y2, (R10)(R8*1)
+	VPUNPCKHQDQ  Y1, Y0, Y0
+	MOVQ         24(R11), R8
+	VMOVUPS      X0, (R10)(R8*1)
+	MOVQ         56(R11), R8
+	VEXTRACTI128 $0x01, Y0, (R10)(R8*1)
+	ADDQ         $+4, SI
+	CMPQ         SI, DI
+	JLE          block5
+	CMPQ         SI, Args_N+0(DX)
+	MOVQ         DI, SI
+	JLT          block5
+	ADDQ         $+8, AX
+	CMPQ         AX, CX
+	JLE          block4
+	CMPQ         AX, Args_M+0(DX)
+	MOVQ         CX, AX
+	JLT          block4
+	MOVQ         Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ         AX, 40(SP)
+	MOVQ         Args_Inner+Loop_Src+0(DX), AX
+	ADDQ         AX, 48(SP)
+	DECQ         56(SP)
+	JNZ          loop3
+	MOVQ         16(SP), AX
+	ADDQ         Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ         24(SP), CX
+	ADDQ         Args_Outer+Loop_Src+0(DX), CX
+	DECQ         32(SP)
+	JNZ          loop2
+	TESTQ        BX, BX
+	JZ           skip8
+	MOVQ         feed+24(FP), AX
+	SUBQ         Feed_List+0(AX), BX
+	SHRQ         $0x03, BX
+	MOVQ         BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall4AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·tall4AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+4, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+8, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+4, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+4, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ           (R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y0
+	MOVQ           32(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y0, Y0
+	MOVQ           8(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y1
+	MOVQ           40(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y1, Y1
+	MOVQ           16(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y2
+	MOVQ           48(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y2, Y2
+	MOVQ           24(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y3
+	MOVQ           56(R8), R8
+	VINSERTI128    $0x01, (R9)(R8*1), Y3, Y3
+	VPUNPCKLDQ     Y1, Y0, Y4
+	VPUNPCKLDQ     Y3, Y2, Y5
+	VPUNPCKLQDQ    Y5, Y4, Y6
+	MOVQ           (R11), R8
+	VMOVUPS        Y6, (R10)(R8*1)
+	VPUNPCKHQDQ    Y5, Y4, Y4
+	MOVQ           8(R11), R8
+	VMOVUPS        Y4, (R10)(R8*1)
+	VPUNPCKHDQ     Y1, Y0, Y0
+	VPUNPCKHDQ     Y3, Y2, Y1
+	VPUNPCKLQDQ    Y1, Y0, Y2
+	MOVQ           16(R11), R8
+	VMOVUPS        Y2, (R10)(R8*1)
+	VPUNPCKHQDQ    Y1, Y0, Y0
+	MOVQ           24(R11), R8
+	VMOVUPS        Y0, (R10)(R8*1)
+	ADDQ           $+8, SI
+	CMPQ           SI, DI
+	JLE            block5
+	CMPQ           SI, Args_N+0(DX)
+	MOVQ           DI, SI
+	JLT            block5
+	ADDQ           $+4, AX
+	CMPQ           AX, CX
+	JLE            block4
+	CMPQ           AX, Args_M+0(DX)
+	MOVQ           CX, AX
+	JLT            block4
+	MOVQ           Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ           AX, 40(SP)
+	MOVQ           Args_Inner+Loop_Src+0(DX), AX
+	ADDQ           AX, 48(SP)
+	DECQ           56(SP)
+	JNZ            loop3
+	MOVQ           16(SP), AX
+	ADDQ           Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ           24(SP), CX
+	ADDQ           Args_Outer+Loop_Src+0(DX), CX
+	DECQ           32(SP)
+	JNZ            loop2
+	TESTQ          BX, BX
+	JZ             skip8
+	MOVQ           feed+24(FP), AX
+	SUBQ           Feed_List+0(AX), BX
+	SHRQ           $0x03, BX
+	MOVQ           BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
 // func lines8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 // Requires: AVX, AVX2, CMOV, MMX+
 TEXT ·lines8AVX2(SB), $648-48
@@ -3966,6 +5261,240 @@ skip6:
 	SUBQ        Feed_List+0(AX), BX
 	SHRQ        $0x03, BX
 	MOVQ        BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func wide8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·wide8AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+4, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+2, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+8, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+8, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ         (R8), R12
+	VMOVUPS      (R9)(R12*1), Y0
+	MOVQ         8(R8), R8
+	VMOVUPS      (R9)(R8*1), Y1
+	VPUNPCKLQDQ  Y1, Y0, Y2
+	MOVQ         (R11), R8
+	VMOVUPS      X2, (R10)(R8*1)
+	MOVQ         16(R11), R8
+	VEXTRACTI128 $0x01, Y2, (R10)(R8*1)
+	VPUNPCKHQDQ  Y1, Y0, Y0
+	MOVQ         8(R11), R8
+	VMOVUPS      X0, (R10)(R8*1)
+	MOVQ         24(R11), R8
+	VEXTRACTI128 $0x01, Y0, (R10)(R8*1)
+	ADDQ         $+2, SI
+	CMPQ         SI, DI
+	JLE          block5
+	CMPQ         SI, Args_N+0(DX)
+	MOVQ         DI, SI
+	JLT          block5
+	ADDQ         $+4, AX
+	CMPQ         AX, CX
+	JLE          block4
+	CMPQ         AX, Args_M+0(DX)
+	MOVQ         CX, AX
+	JLT          block4
+	MOVQ         Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ         AX, 40(SP)
+	MOVQ         Args_Inner+Loop_Src+0(DX), AX
+	ADDQ         AX, 48(SP)
+	DECQ         56(SP)
+	JNZ          loop3
+	MOVQ         16(SP), AX
+	ADDQ         Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ         24(SP), CX
+	ADDQ         Args_Outer+Loop_Src+0(DX), CX
+	DECQ         32(SP)
+	JNZ          loop2
+	TESTQ        BX, BX
+	JZ           skip8
+	MOVQ         feed+24(FP), AX
+	SUBQ         Feed_List+0(AX), BX
+	SHRQ         $0x03, BX
+	MOVQ         BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall8AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, CMOV, MMX+
+TEXT ·tall8AVX2(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+2, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+4, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+8, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+8, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ           (R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y0
+	MOVQ           16(R8), R12
+	VINSERTI128    $0x01, (R9)(R12*1), Y0, Y0
+	MOVQ           8(R8), R12
+	VBROADCASTI128 (R9)(R12*1), Y1
+	MOVQ           24(R8), R8
+	VINSERTI128    $0x01, (R9)(R8*1), Y1, Y1
+	VPUNPCKLQDQ    Y1, Y0, Y2
+	MOVQ           (R11), R8
+	VMOVUPS        Y2, (R10)(R8*1)
+	VPUNPCKHQDQ    Y1, Y0, Y0
+	MOVQ           8(R11), R8
+	VMOVUPS        Y0, (R10)(R8*1)
+	ADDQ           $+4, SI
+	CMPQ           SI, DI
+	JLE            block5
+	CMPQ           SI, Args_N+0(DX)
+	MOVQ           DI, SI
+	JLT            block5
+	ADDQ           $+2, AX
+	CMPQ           AX, CX
+	JLE            block4
+	CMPQ           AX, Args_M+0(DX)
+	MOVQ           CX, AX
+	JLT            block4
+	MOVQ           Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ           AX, 40(SP)
+	MOVQ           Args_Inner+Loop_Src+0(DX), AX
+	ADDQ           AX, 48(SP)
+	DECQ           56(SP)
+	JNZ            loop3
+	MOVQ           16(SP), AX
+	ADDQ           Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ           24(SP), CX
+	ADDQ           Args_Outer+Loop_Src+0(DX), CX
+	DECQ           32(SP)
+	JNZ            loop2
+	TESTQ          BX, BX
+	JZ             skip8
+	MOVQ           feed+24(FP), AX
+	SUBQ           Feed_List+0(AX), BX
+	SHRQ           $0x03, BX
+	MOVQ           BX, Feed_At+0(AX)
 
 skip8:
 	VZEROUPPER

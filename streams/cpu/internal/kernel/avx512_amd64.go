@@ -11,12 +11,21 @@ import (
 )
 
 func (s *Set) addAVX512() {
+	s.Medium = mediumAVX512
 	s.Copy = copyAVX512
 	s.Fill = fillAVX512
 	s.Lines[0] = lines1AVX512
+	s.Wide[1][0] = wide1AVX512
+	s.Tall[1][0] = tall1AVX512
 	s.Lines[1] = lines2AVX512
+	s.Wide[1][1] = wide2AVX512
+	s.Tall[1][1] = tall2AVX512
 	s.Lines[2] = lines4AVX512
+	s.Wide[1][2] = wide4AVX512
+	s.Tall[1][2] = tall4AVX512
 	s.Lines[3] = lines8AVX512
+	s.Wide[1][3] = wide8AVX512
+	s.Tall[1][3] = tall8AVX512
 	s.Lines[4] = lines16AVX512
 	s.Shuffle = shuffleAVX512
 	s.Convert[tensor.F32][tensor.F16] = castF16ToF32AVX512
@@ -71,6 +80,9 @@ func (s *Set) addAVX512() {
 	s.Convert[tensor.U8][tensor.F64] = castF64ToU8AVX512
 	s.Convert[tensor.Bool][tensor.F64] = castF64ToBoolAVX512
 	s.Convert[tensor.I32][tensor.F64] = castF64ToI32AVX512
+	s.Convert[tensor.I64][tensor.F32] = castF32ToI64AVX512
+	s.Convert[tensor.U64][tensor.F32] = castF32ToU64AVX512
+	s.Convert[tensor.U32][tensor.F32] = castF32ToU32AVX512
 	s.Convert[tensor.U16][tensor.I8] = castI8ToU16AVX512
 	s.Convert[tensor.U32][tensor.I8] = castI8ToU32AVX512
 	s.Convert[tensor.U64][tensor.I8] = castI8ToU64AVX512
@@ -126,6 +138,9 @@ func (s *Set) addAVX512() {
 }
 
 //go:noescape
+func mediumAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
 func copyAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
@@ -135,13 +150,37 @@ func fillAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, sca
 func lines1AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
+func wide1AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall1AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
 func lines2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func wide2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func lines4AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
+func wide4AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall4AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
 func lines8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func wide8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func tall8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func lines16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
@@ -304,6 +343,15 @@ func castF64ToBoolAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *
 
 //go:noescape
 func castF64ToI32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF32ToI64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF32ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF32ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func castI8ToU16AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)

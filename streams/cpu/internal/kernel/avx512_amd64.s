@@ -4,6 +4,83 @@
 
 #include "go_asm.h"
 
+// func mediumAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·mediumAVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_N+0(DX), SI
+	SUBQ $+64, SI
+	MOVQ Args_Outer+Loop_N+0(DX), DI
+	MOVQ DI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), DI
+
+loop3:
+	CMPQ    BX, (SP)
+	JCC     skip4
+	MOVQ    8(SP), R8
+	LEAQ    (BX)(R8*8), R8
+	CMPQ    R8, (SP)
+	CMOVQHI (SP), R8
+
+prefetch5:
+	MOVQ       (BX), R9
+	PREFETCHT1 (R9)
+	ADDQ       $+8, BX
+	CMPQ       BX, R8
+	JCS        prefetch5
+
+skip4:
+	XORL R8, R8
+
+vector6:
+	VMOVUPS (CX)(R8*1), Z0
+	VMOVUPS Z0, (AX)(R8*1)
+	ADDQ    $+64, R8
+	CMPQ    R8, SI
+	JLT     vector6
+	VMOVUPS (CX)(SI*1), Z0
+	VMOVUPS Z0, (AX)(SI*1)
+	ADDQ    Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ    Args_Inner+Loop_Src+0(DX), CX
+	DECQ    DI
+	JNZ     loop3
+	MOVQ    16(SP), AX
+	ADDQ    Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ    24(SP), CX
+	ADDQ    Args_Outer+Loop_Src+0(DX), CX
+	DECQ    32(SP)
+	JNZ     loop2
+	TESTQ   BX, BX
+	JZ      skip7
+	MOVQ    feed+24(FP), AX
+	SUBQ    Feed_List+0(AX), BX
+	SHRQ    $0x03, BX
+	MOVQ    BX, Feed_At+0(AX)
+
+skip7:
+	VZEROUPPER
+	RET
+
 // func copyAVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 // Requires: AVX, AVX512BW, AVX512F, BMI2, CMOV, MMX+
 TEXT ·copyAVX512(SB), $64-48
@@ -740,6 +817,891 @@ skip13:
 	VZEROUPPER
 	RET
 
+// func wide1AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, CMOV, MMX+
+TEXT ·wide1AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+64, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+16, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+1, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+1, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ          (R8), R12
+	VMOVUPS       (R9)(R12*1), Z0
+	MOVQ          8(R8), R12
+	VMOVUPS       (R9)(R12*1), Z1
+	MOVQ          16(R8), R12
+	VMOVUPS       (R9)(R12*1), Z2
+	MOVQ          24(R8), R12
+	VMOVUPS       (R9)(R12*1), Z3
+	MOVQ          32(R8), R12
+	VMOVUPS       (R9)(R12*1), Z4
+	MOVQ          40(R8), R12
+	VMOVUPS       (R9)(R12*1), Z5
+	MOVQ          48(R8), R12
+	VMOVUPS       (R9)(R12*1), Z6
+	MOVQ          56(R8), R12
+	VMOVUPS       (R9)(R12*1), Z7
+	MOVQ          64(R8), R12
+	VMOVUPS       (R9)(R12*1), Z8
+	MOVQ          72(R8), R12
+	VMOVUPS       (R9)(R12*1), Z9
+	MOVQ          80(R8), R12
+	VMOVUPS       (R9)(R12*1), Z10
+	MOVQ          88(R8), R12
+	VMOVUPS       (R9)(R12*1), Z11
+	MOVQ          96(R8), R12
+	VMOVUPS       (R9)(R12*1), Z12
+	MOVQ          104(R8), R12
+	VMOVUPS       (R9)(R12*1), Z13
+	MOVQ          112(R8), R12
+	VMOVUPS       (R9)(R12*1), Z14
+	MOVQ          120(R8), R8
+	VMOVUPS       (R9)(R8*1), Z15
+	VPUNPCKLBW    Z1, Z0, Z16
+	VPUNPCKLBW    Z3, Z2, Z17
+	VPUNPCKLBW    Z5, Z4, Z18
+	VPUNPCKLBW    Z7, Z6, Z19
+	VPUNPCKLBW    Z9, Z8, Z20
+	VPUNPCKLBW    Z11, Z10, Z21
+	VPUNPCKLBW    Z13, Z12, Z22
+	VPUNPCKLBW    Z15, Z14, Z23
+	VPUNPCKLWD    Z17, Z16, Z24
+	VPUNPCKLWD    Z19, Z18, Z25
+	VPUNPCKLWD    Z21, Z20, Z26
+	VPUNPCKLWD    Z23, Z22, Z27
+	VPUNPCKLDQ    Z25, Z24, Z28
+	VPUNPCKLDQ    Z27, Z26, Z29
+	VPUNPCKLQDQ   Z29, Z28, Z30
+	MOVQ          (R11), R8
+	VMOVUPS       X30, (R10)(R8*1)
+	MOVQ          128(R11), R8
+	VEXTRACTI32X4 $0x01, Z30, (R10)(R8*1)
+	MOVQ          256(R11), R8
+	VEXTRACTI32X4 $0x02, Z30, (R10)(R8*1)
+	MOVQ          384(R11), R8
+	VEXTRACTI32X4 $0x03, Z30, (R10)(R8*1)
+	VPUNPCKHQDQ   Z29, Z28, Z28
+	MOVQ          8(R11), R8
+	VMOVUPS       X28, (R10)(R8*1)
+	MOVQ          136(R11), R8
+	VEXTRACTI32X4 $0x01, Z28, (R10)(R8*1)
+	MOVQ          264(R11), R8
+	VEXTRACTI32X4 $0x02, Z28, (R10)(R8*1)
+	MOVQ          392(R11), R8
+	VEXTRACTI32X4 $0x03, Z28, (R10)(R8*1)
+	VPUNPCKHDQ    Z25, Z24, Z24
+	VPUNPCKHDQ    Z27, Z26, Z25
+	VPUNPCKLQDQ   Z25, Z24, Z26
+	MOVQ          16(R11), R8
+	VMOVUPS       X26, (R10)(R8*1)
+	MOVQ          144(R11), R8
+	VEXTRACTI32X4 $0x01, Z26, (R10)(R8*1)
+	MOVQ          272(R11), R8
+	VEXTRACTI32X4 $0x02, Z26, (R10)(R8*1)
+	MOVQ          400(R11), R8
+	VEXTRACTI32X4 $0x03, Z26, (R10)(R8*1)
+	VPUNPCKHQDQ   Z25, Z24, Z24
+	MOVQ          24(R11), R8
+	VMOVUPS       X24, (R10)(R8*1)
+	MOVQ          152(R11), R8
+	VEXTRACTI32X4 $0x01, Z24, (R10)(R8*1)
+	MOVQ          280(R11), R8
+	VEXTRACTI32X4 $0x02, Z24, (R10)(R8*1)
+	MOVQ          408(R11), R8
+	VEXTRACTI32X4 $0x03, Z24, (R10)(R8*1)
+	VPUNPCKHWD    Z17, Z16, Z16
+	VPUNPCKHWD    Z19, Z18, Z17
+	VPUNPCKHWD    Z21, Z20, Z18
+	VPUNPCKHWD    Z23, Z22, Z19
+	VPUNPCKLDQ    Z17, Z16, Z20
+	VPUNPCKLDQ    Z19, Z18, Z21
+	VPUNPCKLQDQ   Z21, Z20, Z22
+	MOVQ          32(R11), R8
+	VMOVUPS       X22, (R10)(R8*1)
+	MOVQ          160(R11), R8
+	VEXTRACTI32X4 $0x01, Z22, (R10)(R8*1)
+	MOVQ          288(R11), R8
+	VEXTRACTI32X4 $0x02, Z22, (R10)(R8*1)
+	MOVQ          416(R11), R8
+	VEXTRACTI32X4 $0x03, Z22, (R10)(R8*1)
+	VPUNPCKHQDQ   Z21, Z20, Z20
+	MOVQ          40(R11), R8
+	VMOVUPS       X20, (R10)(R8*1)
+	MOVQ          168(R11), R8
+	VEXTRACTI32X4 $0x01, Z20, (R10)(R8*1)
+	MOVQ          296(R11), R8
+	VEXTRACTI32X4 $0x02, Z20, (R10)(R8*1)
+	MOVQ          424(R11), R8
+	VEXTRACTI32X4 $0x03, Z20, (R10)(R8*1)
+	VPUNPCKHDQ    Z17, Z16, Z16
+	VPUNPCKHDQ    Z19, Z18, Z17
+	VPUNPCKLQDQ   Z17, Z16, Z18
+	MOVQ          48(R11), R8
+	VMOVUPS       X18, (R10)(R8*1)
+	MOVQ          176(R11), R8
+	VEXTRACTI32X4 $0x01, Z18, (R10)(R8*1)
+	MOVQ          304(R11), R8
+	VEXTRACTI32X4 $0x02, Z18, (R10)(R8*1)
+	MOVQ          432(R11), R8
+	VEXTRACTI32X4 $0x03, Z18, (R10)(R8*1)
+	VPUNPCKHQDQ   Z17, Z16, Z16
+	MOVQ          56(R11), R8
+	VMOVUPS       X16, (R10)(R8*1)
+	MOVQ          184(R11), R8
+	VEXTRACTI32X4 $0x01, Z16, (R10)(R8*1)
+	MOVQ          312(R11), R8
+	VEXTRACTI32X4 $0x02, Z16, (R10)(R8*1)
+	MOVQ          440(R11), R8
+	VEXTRACTI32X4 $0x03, Z16, (R10)(R8*1)
+	VPUNPCKHBW    Z1, Z0, Z0
+	VPUNPCKHBW    Z3, Z2, Z1
+	VPUNPCKHBW    Z5, Z4, Z2
+	VPUNPCKHBW    Z7, Z6, Z3
+	VPUNPCKHBW    Z9, Z8, Z4
+	VPUNPCKHBW    Z11, Z10, Z5
+	VPUNPCKHBW    Z13, Z12, Z6
+	VPUNPCKHBW    Z15, Z14, Z7
+	VPUNPCKLWD    Z1, Z0, Z8
+	VPUNPCKLWD    Z3, Z2, Z9
+	VPUNPCKLWD    Z5, Z4, Z10
+	VPUNPCKLWD    Z7, Z6, Z11
+	VPUNPCKLDQ    Z9, Z8, Z12
+	VPUNPCKLDQ    Z11, Z10, Z13
+	VPUNPCKLQDQ   Z13, Z12, Z14
+	MOVQ          64(R11), R8
+	VMOVUPS       X14, (R10)(R8*1)
+	MOVQ          192(R11), R8
+	VEXTRACTI32X4 $0x01, Z14, (R10)(R8*1)
+	MOVQ          320(R11), R8
+	VEXTRACTI32X4 $0x02, Z14, (R10)(R8*1)
+	MOVQ          448(R11), R8
+	VEXTRACTI32X4 $0x03, Z14, (R10)(R8*1)
+	VPUNPCKHQDQ   Z13, Z12, Z12
+	MOVQ          72(R11), R8
+	VMOVUPS       X12, (R10)(R8*1)
+	MOVQ          200(R11), R8
+	VEXTRACTI32X4 $0x01, Z12, (R10)(R8*1)
+	MOVQ          328(R11), R8
+	VEXTRACTI32X4 $0x02, Z12, (R10)(R8*1)
+	MOVQ          456(R11), R8
+	VEXTRACTI32X4 $0x03, Z12, (R10)(R8*1)
+	VPUNPCKHDQ    Z9, Z8, Z8
+	VPUNPCKHDQ    Z11, Z10, Z9
+	VPUNPCKLQDQ   Z9, Z8, Z10
+	MOVQ          80(R11), R8
+	VMOVUPS       X10, (R10)(R8*1)
+	MOVQ          208(R11), R8
+	VEXTRACTI32X4 $0x01, Z10, (R10)(R8*1)
+	MOVQ          336(R11), R8
+	VEXTRACTI32X4 $0x02, Z10, (R10)(R8*1)
+	MOVQ          464(R11), R8
+	VEXTRACTI32X4 $0x03, Z10, (R10)(R8*1)
+	VPUNPCKHQDQ   Z9, Z8, Z8
+	MOVQ          88(R11), R8
+	VMOVUPS       X8, (R10)(R8*1)
+	MOVQ          216(R11), R8
+	VEXTRACTI32X4 $0x01, Z8, (R10)(R8*1)
+	MOVQ          344(R11), R8
+	VEXTRACTI32X4 $0x02, Z8, (R10)(R8*1)
+	MOVQ          472(R11), R8
+	VEXTRACTI32X4 $0x03, Z8, (R10)(R8*1)
+	VPUNPCKHWD    Z1, Z0, Z0
+	VPUNPCKHWD    Z3, Z2, Z1
+	VPUNPCKHWD    Z5, Z4, Z2
+	VPUNPCKHWD    Z7, Z6, Z3
+	VPUNPCKLDQ    Z1, Z0, Z4
+	VPUNPCKLDQ    Z3, Z2, Z5
+	VPUNPCKLQDQ   Z5, Z4, Z6
+	MOVQ          96(R11), R8
+	VMOVUPS       X6, (R10)(R8*1)
+	MOVQ          224(R11), R8
+	VEXTRACTI32X4 $0x01, Z6, (R10)(R8*1)
+	MOVQ          352(R11), R8
+	VEXTRACTI32X4 $0x02, Z6, (R10)(R8*1)
+	MOVQ          480(R11), R8
+	VEXTRACTI32X4 $0x03, Z6, (R10)(R8*1)
+	VPUNPCKHQDQ   Z5, Z4, Z4
+	MOVQ          104(R11), R8
+	VMOVUPS       X4, (R10)(R8*1)
+	MOVQ          232(R11), R8
+	VEXTRACTI32X4 $0x01, Z4, (R10)(R8*1)
+	MOVQ          360(R11), R8
+	VEXTRACTI32X4 $0x02, Z4, (R10)(R8*1)
+	MOVQ          488(R11), R8
+	VEXTRACTI32X4 $0x03, Z4, (R10)(R8*1)
+	VPUNPCKHDQ    Z1, Z0, Z0
+	VPUNPCKHDQ    Z3, Z2, Z1
+	VPUNPCKLQDQ   Z1, Z0, Z2
+	MOVQ          112(R11), R8
+	VMOVUPS       X2, (R10)(R8*1)
+	MOVQ          240(R11), R8
+	VEXTRACTI32X4 $0x01, Z2, (R10)(R8*1)
+	MOVQ          368(R11), R8
+	VEXTRACTI32X4 $0x02, Z2, (R10)(R8*1)
+	MOVQ          496(R11), R8
+	VEXTRACTI32X4 $0x03, Z2, (R10)(R8*1)
+	VPUNPCKHQDQ   Z1, Z0, Z0
+	MOVQ          120(R11), R8
+	VMOVUPS       X0, (R10)(R8*1)
+	MOVQ          248(R11), R8
+	VEXTRACTI32X4 $0x01, Z0, (R10)(R8*1)
+	MOVQ          376(R11), R8
+	VEXTRACTI32X4 $0x02, Z0, (R10)(R8*1)
+	MOVQ          504(R11), R8
+	VEXTRACTI32X4 $0x03, Z0, (R10)(R8*1)
+	ADDQ          $+16, SI
+	CMPQ          SI, DI
+	JLE           block5
+	CMPQ          SI, Args_N+0(DX)
+	MOVQ          DI, SI
+	JLT           block5
+	ADDQ          $+64, AX
+	CMPQ          AX, CX
+	JLE           block4
+	CMPQ          AX, Args_M+0(DX)
+	MOVQ          CX, AX
+	JLT           block4
+	MOVQ          Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ          AX, 40(SP)
+	MOVQ          Args_Inner+Loop_Src+0(DX), AX
+	ADDQ          AX, 48(SP)
+	DECQ          56(SP)
+	JNZ           loop3
+	MOVQ          16(SP), AX
+	ADDQ          Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ          24(SP), CX
+	ADDQ          Args_Outer+Loop_Src+0(DX), CX
+	DECQ          32(SP)
+	JNZ           loop2
+	TESTQ         BX, BX
+	JZ            skip8
+	MOVQ          feed+24(FP), AX
+	SUBQ          Feed_List+0(AX), BX
+	SHRQ          $0x03, BX
+	MOVQ          BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall1AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, CMOV, MMX+
+TEXT ·tall1AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+16, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+64, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+1, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+1, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	CMPB            Args_Stream+0(DX), $0x00
+	JNE             skip9
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            128(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            256(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            384(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            136(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            264(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            392(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z1, Z1
+	MOVQ            16(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z2
+	MOVQ            144(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z2, Z2
+	MOVQ            272(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z2, Z2
+	MOVQ            400(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z2, Z2
+	MOVQ            24(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z3
+	MOVQ            152(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z3, Z3
+	MOVQ            280(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z3, Z3
+	MOVQ            408(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z3, Z3
+	MOVQ            32(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z4
+	MOVQ            160(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z4, Z4
+	MOVQ            288(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z4, Z4
+	MOVQ            416(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z4, Z4
+	MOVQ            40(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z5
+	MOVQ            168(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z5, Z5
+	MOVQ            296(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z5, Z5
+	MOVQ            424(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z5, Z5
+	MOVQ            48(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z6
+	MOVQ            176(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z6, Z6
+	MOVQ            304(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z6, Z6
+	MOVQ            432(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z6, Z6
+	MOVQ            56(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z7
+	MOVQ            184(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z7, Z7
+	MOVQ            312(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z7, Z7
+	MOVQ            440(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z7, Z7
+	MOVQ            64(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z8
+	MOVQ            192(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z8, Z8
+	MOVQ            320(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z8, Z8
+	MOVQ            448(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z8, Z8
+	MOVQ            72(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z9
+	MOVQ            200(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z9, Z9
+	MOVQ            328(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z9, Z9
+	MOVQ            456(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z9, Z9
+	MOVQ            80(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z10
+	MOVQ            208(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z10, Z10
+	MOVQ            336(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z10, Z10
+	MOVQ            464(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z10, Z10
+	MOVQ            88(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z11
+	MOVQ            216(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z11, Z11
+	MOVQ            344(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z11, Z11
+	MOVQ            472(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z11, Z11
+	MOVQ            96(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z12
+	MOVQ            224(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z12, Z12
+	MOVQ            352(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z12, Z12
+	MOVQ            480(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z12, Z12
+	MOVQ            104(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z13
+	MOVQ            232(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z13, Z13
+	MOVQ            360(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z13, Z13
+	MOVQ            488(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z13, Z13
+	MOVQ            112(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z14
+	MOVQ            240(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z14, Z14
+	MOVQ            368(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z14, Z14
+	MOVQ            496(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z14, Z14
+	MOVQ            120(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z15
+	MOVQ            248(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z15, Z15
+	MOVQ            376(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z15, Z15
+	MOVQ            504(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z15, Z15
+	VPUNPCKLBW      Z1, Z0, Z16
+	VPUNPCKLBW      Z3, Z2, Z17
+	VPUNPCKLBW      Z5, Z4, Z18
+	VPUNPCKLBW      Z7, Z6, Z19
+	VPUNPCKLBW      Z9, Z8, Z20
+	VPUNPCKLBW      Z11, Z10, Z21
+	VPUNPCKLBW      Z13, Z12, Z22
+	VPUNPCKLBW      Z15, Z14, Z23
+	VPUNPCKLWD      Z17, Z16, Z24
+	VPUNPCKLWD      Z19, Z18, Z25
+	VPUNPCKLWD      Z21, Z20, Z26
+	VPUNPCKLWD      Z23, Z22, Z27
+	VPUNPCKLDQ      Z25, Z24, Z28
+	VPUNPCKLDQ      Z27, Z26, Z29
+	VPUNPCKLQDQ     Z29, Z28, Z30
+	MOVQ            (R11), R8
+	VMOVUPS         Z30, (R10)(R8*1)
+	VPUNPCKHQDQ     Z29, Z28, Z28
+	MOVQ            8(R11), R8
+	VMOVUPS         Z28, (R10)(R8*1)
+	VPUNPCKHDQ      Z25, Z24, Z24
+	VPUNPCKHDQ      Z27, Z26, Z25
+	VPUNPCKLQDQ     Z25, Z24, Z26
+	MOVQ            16(R11), R8
+	VMOVUPS         Z26, (R10)(R8*1)
+	VPUNPCKHQDQ     Z25, Z24, Z24
+	MOVQ            24(R11), R8
+	VMOVUPS         Z24, (R10)(R8*1)
+	VPUNPCKHWD      Z17, Z16, Z16
+	VPUNPCKHWD      Z19, Z18, Z17
+	VPUNPCKHWD      Z21, Z20, Z18
+	VPUNPCKHWD      Z23, Z22, Z19
+	VPUNPCKLDQ      Z17, Z16, Z20
+	VPUNPCKLDQ      Z19, Z18, Z21
+	VPUNPCKLQDQ     Z21, Z20, Z22
+	MOVQ            32(R11), R8
+	VMOVUPS         Z22, (R10)(R8*1)
+	VPUNPCKHQDQ     Z21, Z20, Z20
+	MOVQ            40(R11), R8
+	VMOVUPS         Z20, (R10)(R8*1)
+	VPUNPCKHDQ      Z17, Z16, Z16
+	VPUNPCKHDQ      Z19, Z18, Z17
+	VPUNPCKLQDQ     Z17, Z16, Z18
+	MOVQ            48(R11), R8
+	VMOVUPS         Z18, (R10)(R8*1)
+	VPUNPCKHQDQ     Z17, Z16, Z16
+	MOVQ            56(R11), R8
+	VMOVUPS         Z16, (R10)(R8*1)
+	VPUNPCKHBW      Z1, Z0, Z0
+	VPUNPCKHBW      Z3, Z2, Z1
+	VPUNPCKHBW      Z5, Z4, Z2
+	VPUNPCKHBW      Z7, Z6, Z3
+	VPUNPCKHBW      Z9, Z8, Z4
+	VPUNPCKHBW      Z11, Z10, Z5
+	VPUNPCKHBW      Z13, Z12, Z6
+	VPUNPCKHBW      Z15, Z14, Z7
+	VPUNPCKLWD      Z1, Z0, Z8
+	VPUNPCKLWD      Z3, Z2, Z9
+	VPUNPCKLWD      Z5, Z4, Z10
+	VPUNPCKLWD      Z7, Z6, Z11
+	VPUNPCKLDQ      Z9, Z8, Z12
+	VPUNPCKLDQ      Z11, Z10, Z13
+	VPUNPCKLQDQ     Z13, Z12, Z14
+	MOVQ            64(R11), R8
+	VMOVUPS         Z14, (R10)(R8*1)
+	VPUNPCKHQDQ     Z13, Z12, Z12
+	MOVQ            72(R11), R8
+	VMOVUPS         Z12, (R10)(R8*1)
+	VPUNPCKHDQ      Z9, Z8, Z8
+	VPUNPCKHDQ      Z11, Z10, Z9
+	VPUNPCKLQDQ     Z9, Z8, Z10
+	MOVQ            80(R11), R8
+	VMOVUPS         Z10, (R10)(R8*1)
+	VPUNPCKHQDQ     Z9, Z8, Z8
+	MOVQ            88(R11), R8
+	VMOVUPS         Z8, (R10)(R8*1)
+	VPUNPCKHWD      Z1, Z0, Z0
+	VPUNPCKHWD      Z3, Z2, Z1
+	VPUNPCKHWD      Z5, Z4, Z2
+	VPUNPCKHWD      Z7, Z6, Z3
+	VPUNPCKLDQ      Z1, Z0, Z4
+	VPUNPCKLDQ      Z3, Z2, Z5
+	VPUNPCKLQDQ     Z5, Z4, Z6
+	MOVQ            96(R11), R8
+	VMOVUPS         Z6, (R10)(R8*1)
+	VPUNPCKHQDQ     Z5, Z4, Z4
+	MOVQ            104(R11), R8
+	VMOVUPS         Z4, (R10)(R8*1)
+	VPUNPCKHDQ      Z1, Z0, Z0
+	VPUNPCKHDQ      Z3, Z2, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            112(R11), R8
+	VMOVUPS         Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            120(R11), R8
+	VMOVUPS         Z0, (R10)(R8*1)
+	JMP             stored8
+
+skip9:
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            128(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            256(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            384(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            136(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            264(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            392(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z1, Z1
+	MOVQ            16(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z2
+	MOVQ            144(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z2, Z2
+	MOVQ            272(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z2, Z2
+	MOVQ            400(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z2, Z2
+	MOVQ            24(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z3
+	MOVQ            152(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z3, Z3
+	MOVQ            280(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z3, Z3
+	MOVQ            408(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z3, Z3
+	MOVQ            32(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z4
+	MOVQ            160(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z4, Z4
+	MOVQ            288(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z4, Z4
+	MOVQ            416(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z4, Z4
+	MOVQ            40(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z5
+	MOVQ            168(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z5, Z5
+	MOVQ            296(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z5, Z5
+	MOVQ            424(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z5, Z5
+	MOVQ            48(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z6
+	MOVQ            176(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z6, Z6
+	MOVQ            304(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z6, Z6
+	MOVQ            432(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z6, Z6
+	MOVQ            56(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z7
+	MOVQ            184(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z7, Z7
+	MOVQ            312(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z7, Z7
+	MOVQ            440(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z7, Z7
+	MOVQ            64(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z8
+	MOVQ            192(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z8, Z8
+	MOVQ            320(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z8, Z8
+	MOVQ            448(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z8, Z8
+	MOVQ            72(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z9
+	MOVQ            200(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z9, Z9
+	MOVQ            328(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z9, Z9
+	MOVQ            456(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z9, Z9
+	MOVQ            80(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z10
+	MOVQ            208(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z10, Z10
+	MOVQ            336(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z10, Z10
+	MOVQ            464(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z10, Z10
+	MOVQ            88(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z11
+	MOVQ            216(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z11, Z11
+	MOVQ            344(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z11, Z11
+	MOVQ            472(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z11, Z11
+	MOVQ            96(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z12
+	MOVQ            224(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z12, Z12
+	MOVQ            352(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z12, Z12
+	MOVQ            480(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z12, Z12
+	MOVQ            104(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z13
+	MOVQ            232(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z13, Z13
+	MOVQ            360(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z13, Z13
+	MOVQ            488(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z13, Z13
+	MOVQ            112(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z14
+	MOVQ            240(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z14, Z14
+	MOVQ            368(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z14, Z14
+	MOVQ            496(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z14, Z14
+	MOVQ            120(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z15
+	MOVQ            248(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z15, Z15
+	MOVQ            376(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z15, Z15
+	MOVQ            504(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z15, Z15
+	VPUNPCKLBW      Z1, Z0, Z16
+	VPUNPCKLBW      Z3, Z2, Z17
+	VPUNPCKLBW      Z5, Z4, Z18
+	VPUNPCKLBW      Z7, Z6, Z19
+	VPUNPCKLBW      Z9, Z8, Z20
+	VPUNPCKLBW      Z11, Z10, Z21
+	VPUNPCKLBW      Z13, Z12, Z22
+	VPUNPCKLBW      Z15, Z14, Z23
+	VPUNPCKLWD      Z17, Z16, Z24
+	VPUNPCKLWD      Z19, Z18, Z25
+	VPUNPCKLWD      Z21, Z20, Z26
+	VPUNPCKLWD      Z23, Z22, Z27
+	VPUNPCKLDQ      Z25, Z24, Z28
+	VPUNPCKLDQ      Z27, Z26, Z29
+	VPUNPCKLQDQ     Z29, Z28, Z30
+	MOVQ            (R11), R8
+	VMOVNTPS        Z30, (R10)(R8*1)
+	VPUNPCKHQDQ     Z29, Z28, Z28
+	MOVQ            8(R11), R8
+	VMOVNTPS        Z28, (R10)(R8*1)
+	VPUNPCKHDQ      Z25, Z24, Z24
+	VPUNPCKHDQ      Z27, Z26, Z25
+	VPUNPCKLQDQ     Z25, Z24, Z26
+	MOVQ            16(R11), R8
+	VMOVNTPS        Z26, (R10)(R8*1)
+	VPUNPCKHQDQ     Z25, Z24, Z24
+	MOVQ            24(R11), R8
+	VMOVNTPS        Z24, (R10)(R8*1)
+	VPUNPCKHWD      Z17, Z16, Z16
+	VPUNPCKHWD      Z19, Z18, Z17
+	VPUNPCKHWD      Z21, Z20, Z18
+	VPUNPCKHWD      Z23, Z22, Z19
+	VPUNPCKLDQ      Z17, Z16, Z20
+	VPUNPCKLDQ      Z19, Z18, Z21
+	VPUNPCKLQDQ     Z21, Z20, Z22
+	MOVQ            32(R11), R8
+	VMOVNTPS        Z22, (R10)(R8*1)
+	VPUNPCKHQDQ     Z21, Z20, Z20
+	MOVQ            40(R11), R8
+	VMOVNTPS        Z20, (R10)(R8*1)
+	VPUNPCKHDQ      Z17, Z16, Z16
+	VPUNPCKHDQ      Z19, Z18, Z17
+	VPUNPCKLQDQ     Z17, Z16, Z18
+	MOVQ            48(R11), R8
+	VMOVNTPS        Z18, (R10)(R8*1)
+	VPUNPCKHQDQ     Z17, Z16, Z16
+	MOVQ            56(R11), R8
+	VMOVNTPS        Z16, (R10)(R8*1)
+	VPUNPCKHBW      Z1, Z0, Z0
+	VPUNPCKHBW      Z3, Z2, Z1
+	VPUNPCKHBW      Z5, Z4, Z2
+	VPUNPCKHBW      Z7, Z6, Z3
+	VPUNPCKHBW      Z9, Z8, Z4
+	VPUNPCKHBW      Z11, Z10, Z5
+	VPUNPCKHBW      Z13, Z12, Z6
+	VPUNPCKHBW      Z15, Z14, Z7
+	VPUNPCKLWD      Z1, Z0, Z8
+	VPUNPCKLWD      Z3, Z2, Z9
+	VPUNPCKLWD      Z5, Z4, Z10
+	VPUNPCKLWD      Z7, Z6, Z11
+	VPUNPCKLDQ      Z9, Z8, Z12
+	VPUNPCKLDQ      Z11, Z10, Z13
+	VPUNPCKLQDQ     Z13, Z12, Z14
+	MOVQ            64(R11), R8
+	VMOVNTPS        Z14, (R10)(R8*1)
+	VPUNPCKHQDQ     Z13, Z12, Z12
+	MOVQ            72(R11), R8
+	VMOVNTPS        Z12, (R10)(R8*1)
+	VPUNPCKHDQ      Z9, Z8, Z8
+	VPUNPCKHDQ      Z11, Z10, Z9
+	VPUNPCKLQDQ     Z9, Z8, Z10
+	MOVQ            80(R11), R8
+	VMOVNTPS        Z10, (R10)(R8*1)
+	VPUNPCKHQDQ     Z9, Z8, Z8
+	MOVQ            88(R11), R8
+	VMOVNTPS        Z8, (R10)(R8*1)
+	VPUNPCKHWD      Z1, Z0, Z0
+	VPUNPCKHWD      Z3, Z2, Z1
+	VPUNPCKHWD      Z5, Z4, Z2
+	VPUNPCKHWD      Z7, Z6, Z3
+	VPUNPCKLDQ      Z1, Z0, Z4
+	VPUNPCKLDQ      Z3, Z2, Z5
+	VPUNPCKLQDQ     Z5, Z4, Z6
+	MOVQ            96(R11), R8
+	VMOVNTPS        Z6, (R10)(R8*1)
+	VPUNPCKHQDQ     Z5, Z4, Z4
+	MOVQ            104(R11), R8
+	VMOVNTPS        Z4, (R10)(R8*1)
+	VPUNPCKHDQ      Z1, Z0, Z0
+	VPUNPCKHDQ      Z3, Z2, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            112(R11), R8
+	VMOVNTPS        Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            120(R11), R8
+	VMOVNTPS        Z0, (R10)(R8*1)
+
+stored8:
+	ADDQ  $+64, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+16, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 40(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 48(SP)
+	DECQ  56(SP)
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip10
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip10:
+	VZEROUPPER
+	RET
+
 // func lines2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 // Requires: AVX, AVX512BW, AVX512F, CMOV, MMX+
 TEXT ·lines2AVX512(SB), $2184-48
@@ -961,6 +1923,531 @@ stored9:
 	MOVQ  BX, Feed_At+0(AX)
 
 skip13:
+	VZEROUPPER
+	RET
+
+// func wide2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, CMOV, MMX+
+TEXT ·wide2AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+32, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+8, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+2, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+2, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ          (R8), R12
+	VMOVUPS       (R9)(R12*1), Z0
+	MOVQ          8(R8), R12
+	VMOVUPS       (R9)(R12*1), Z1
+	MOVQ          16(R8), R12
+	VMOVUPS       (R9)(R12*1), Z2
+	MOVQ          24(R8), R12
+	VMOVUPS       (R9)(R12*1), Z3
+	MOVQ          32(R8), R12
+	VMOVUPS       (R9)(R12*1), Z4
+	MOVQ          40(R8), R12
+	VMOVUPS       (R9)(R12*1), Z5
+	MOVQ          48(R8), R12
+	VMOVUPS       (R9)(R12*1), Z6
+	MOVQ          56(R8), R8
+	VMOVUPS       (R9)(R8*1), Z7
+	VPUNPCKLWD    Z1, Z0, Z8
+	VPUNPCKLWD    Z3, Z2, Z9
+	VPUNPCKLWD    Z5, Z4, Z10
+	VPUNPCKLWD    Z7, Z6, Z11
+	VPUNPCKLDQ    Z9, Z8, Z12
+	VPUNPCKLDQ    Z11, Z10, Z13
+	VPUNPCKLQDQ   Z13, Z12, Z14
+	MOVQ          (R11), R8
+	VMOVUPS       X14, (R10)(R8*1)
+	MOVQ          64(R11), R8
+	VEXTRACTI32X4 $0x01, Z14, (R10)(R8*1)
+	MOVQ          128(R11), R8
+	VEXTRACTI32X4 $0x02, Z14, (R10)(R8*1)
+	MOVQ          192(R11), R8
+	VEXTRACTI32X4 $0x03, Z14, (R10)(R8*1)
+	VPUNPCKHQDQ   Z13, Z12, Z12
+	MOVQ          8(R11), R8
+	VMOVUPS       X12, (R10)(R8*1)
+	MOVQ          72(R11), R8
+	VEXTRACTI32X4 $0x01, Z12, (R10)(R8*1)
+	MOVQ          136(R11), R8
+	VEXTRACTI32X4 $0x02, Z12, (R10)(R8*1)
+	MOVQ          200(R11), R8
+	VEXTRACTI32X4 $0x03, Z12, (R10)(R8*1)
+	VPUNPCKHDQ    Z9, Z8, Z8
+	VPUNPCKHDQ    Z11, Z10, Z9
+	VPUNPCKLQDQ   Z9, Z8, Z10
+	MOVQ          16(R11), R8
+	VMOVUPS       X10, (R10)(R8*1)
+	MOVQ          80(R11), R8
+	VEXTRACTI32X4 $0x01, Z10, (R10)(R8*1)
+	MOVQ          144(R11), R8
+	VEXTRACTI32X4 $0x02, Z10, (R10)(R8*1)
+	MOVQ          208(R11), R8
+	VEXTRACTI32X4 $0x03, Z10, (R10)(R8*1)
+	VPUNPCKHQDQ   Z9, Z8, Z8
+	MOVQ          24(R11), R8
+	VMOVUPS       X8, (R10)(R8*1)
+	MOVQ          88(R11), R8
+	VEXTRACTI32X4 $0x01, Z8, (R10)(R8*1)
+	MOVQ          152(R11), R8
+	VEXTRACTI32X4 $0x02, Z8, (R10)(R8*1)
+	MOVQ          216(R11), R8
+	VEXTRACTI32X4 $0x03, Z8, (R10)(R8*1)
+	VPUNPCKHWD    Z1, Z0, Z0
+	VPUNPCKHWD    Z3, Z2, Z1
+	VPUNPCKHWD    Z5, Z4, Z2
+	VPUNPCKHWD    Z7, Z6, Z3
+	VPUNPCKLDQ    Z1, Z0, Z4
+	VPUNPCKLDQ    Z3, Z2, Z5
+	VPUNPCKLQDQ   Z5, Z4, Z6
+	MOVQ          32(R11), R8
+	VMOVUPS       X6, (R10)(R8*1)
+	MOVQ          96(R11), R8
+	VEXTRACTI32X4 $0x01, Z6, (R10)(R8*1)
+	MOVQ          160(R11), R8
+	VEXTRACTI32X4 $0x02, Z6, (R10)(R8*1)
+	MOVQ          224(R11), R8
+	VEXTRACTI32X4 $0x03, Z6, (R10)(R8*1)
+	VPUNPCKHQDQ   Z5, Z4, Z4
+	MOVQ          40(R11), R8
+	VMOVUPS       X4, (R10)(R8*1)
+	MOVQ          104(R11), R8
+	VEXTRACTI32X4 $0x01, Z4, (R10)(R8*1)
+	MOVQ          168(R11), R8
+	VEXTRACTI32X4 $0x02, Z4, (R10)(R8*1)
+	MOVQ          232(R11), R8
+	VEXTRACTI32X4 $0x03, Z4, (R10)(R8*1)
+	VPUNPCKHDQ    Z1, Z0, Z0
+	VPUNPCKHDQ    Z3, Z2, Z1
+	VPUNPCKLQDQ   Z1, Z0, Z2
+	MOVQ          48(R11), R8
+	VMOVUPS       X2, (R10)(R8*1)
+	MOVQ          112(R11), R8
+	VEXTRACTI32X4 $0x01, Z2, (R10)(R8*1)
+	MOVQ          176(R11), R8
+	VEXTRACTI32X4 $0x02, Z2, (R10)(R8*1)
+	MOVQ          240(R11), R8
+	VEXTRACTI32X4 $0x03, Z2, (R10)(R8*1)
+	VPUNPCKHQDQ   Z1, Z0, Z0
+	MOVQ          56(R11), R8
+	VMOVUPS       X0, (R10)(R8*1)
+	MOVQ          120(R11), R8
+	VEXTRACTI32X4 $0x01, Z0, (R10)(R8*1)
+	MOVQ          184(R11), R8
+	VEXTRACTI32X4 $0x02, Z0, (R10)(R8*1)
+	MOVQ          248(R11), R8
+	VEXTRACTI32X4 $0x03, Z0, (R10)(R8*1)
+	ADDQ          $+8, SI
+	CMPQ          SI, DI
+	JLE           block5
+	CMPQ          SI, Args_N+0(DX)
+	MOVQ          DI, SI
+	JLT           block5
+	ADDQ          $+32, AX
+	CMPQ          AX, CX
+	JLE           block4
+	CMPQ          AX, Args_M+0(DX)
+	MOVQ          CX, AX
+	JLT           block4
+	MOVQ          Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ          AX, 40(SP)
+	MOVQ          Args_Inner+Loop_Src+0(DX), AX
+	ADDQ          AX, 48(SP)
+	DECQ          56(SP)
+	JNZ           loop3
+	MOVQ          16(SP), AX
+	ADDQ          Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ          24(SP), CX
+	ADDQ          Args_Outer+Loop_Src+0(DX), CX
+	DECQ          32(SP)
+	JNZ           loop2
+	TESTQ         BX, BX
+	JZ            skip8
+	MOVQ          feed+24(FP), AX
+	SUBQ          Feed_List+0(AX), BX
+	SHRQ          $0x03, BX
+	MOVQ          BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall2AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512BW, AVX512F, CMOV, MMX+
+TEXT ·tall2AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+8, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+32, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+2, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+2, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	CMPB            Args_Stream+0(DX), $0x00
+	JNE             skip9
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            64(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            128(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            192(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            72(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            136(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            200(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z1, Z1
+	MOVQ            16(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z2
+	MOVQ            80(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z2, Z2
+	MOVQ            144(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z2, Z2
+	MOVQ            208(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z2, Z2
+	MOVQ            24(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z3
+	MOVQ            88(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z3, Z3
+	MOVQ            152(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z3, Z3
+	MOVQ            216(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z3, Z3
+	MOVQ            32(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z4
+	MOVQ            96(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z4, Z4
+	MOVQ            160(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z4, Z4
+	MOVQ            224(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z4, Z4
+	MOVQ            40(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z5
+	MOVQ            104(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z5, Z5
+	MOVQ            168(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z5, Z5
+	MOVQ            232(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z5, Z5
+	MOVQ            48(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z6
+	MOVQ            112(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z6, Z6
+	MOVQ            176(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z6, Z6
+	MOVQ            240(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z6, Z6
+	MOVQ            56(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z7
+	MOVQ            120(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z7, Z7
+	MOVQ            184(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z7, Z7
+	MOVQ            248(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z7, Z7
+	VPUNPCKLWD      Z1, Z0, Z8
+	VPUNPCKLWD      Z3, Z2, Z9
+	VPUNPCKLWD      Z5, Z4, Z10
+	VPUNPCKLWD      Z7, Z6, Z11
+	VPUNPCKLDQ      Z9, Z8, Z12
+	VPUNPCKLDQ      Z11, Z10, Z13
+	VPUNPCKLQDQ     Z13, Z12, Z14
+	MOVQ            (R11), R8
+	VMOVUPS         Z14, (R10)(R8*1)
+	VPUNPCKHQDQ     Z13, Z12, Z12
+	MOVQ            8(R11), R8
+	VMOVUPS         Z12, (R10)(R8*1)
+	VPUNPCKHDQ      Z9, Z8, Z8
+	VPUNPCKHDQ      Z11, Z10, Z9
+	VPUNPCKLQDQ     Z9, Z8, Z10
+	MOVQ            16(R11), R8
+	VMOVUPS         Z10, (R10)(R8*1)
+	VPUNPCKHQDQ     Z9, Z8, Z8
+	MOVQ            24(R11), R8
+	VMOVUPS         Z8, (R10)(R8*1)
+	VPUNPCKHWD      Z1, Z0, Z0
+	VPUNPCKHWD      Z3, Z2, Z1
+	VPUNPCKHWD      Z5, Z4, Z2
+	VPUNPCKHWD      Z7, Z6, Z3
+	VPUNPCKLDQ      Z1, Z0, Z4
+	VPUNPCKLDQ      Z3, Z2, Z5
+	VPUNPCKLQDQ     Z5, Z4, Z6
+	MOVQ            32(R11), R8
+	VMOVUPS         Z6, (R10)(R8*1)
+	VPUNPCKHQDQ     Z5, Z4, Z4
+	MOVQ            40(R11), R8
+	VMOVUPS         Z4, (R10)(R8*1)
+	VPUNPCKHDQ      Z1, Z0, Z0
+	VPUNPCKHDQ      Z3, Z2, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            48(R11), R8
+	VMOVUPS         Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            56(R11), R8
+	VMOVUPS         Z0, (R10)(R8*1)
+	JMP             stored8
+
+skip9:
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            64(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            128(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            192(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            72(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            136(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            200(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z1, Z1
+	MOVQ            16(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z2
+	MOVQ            80(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z2, Z2
+	MOVQ            144(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z2, Z2
+	MOVQ            208(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z2, Z2
+	MOVQ            24(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z3
+	MOVQ            88(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z3, Z3
+	MOVQ            152(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z3, Z3
+	MOVQ            216(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z3, Z3
+	MOVQ            32(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z4
+	MOVQ            96(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z4, Z4
+	MOVQ            160(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z4, Z4
+	MOVQ            224(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z4, Z4
+	MOVQ            40(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z5
+	MOVQ            104(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z5, Z5
+	MOVQ            168(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z5, Z5
+	MOVQ            232(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z5, Z5
+	MOVQ            48(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z6
+	MOVQ            112(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z6, Z6
+	MOVQ            176(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z6, Z6
+	MOVQ            240(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z6, Z6
+	MOVQ            56(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z7
+	MOVQ            120(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z7, Z7
+	MOVQ            184(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z7, Z7
+	MOVQ            248(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z7, Z7
+	VPUNPCKLWD      Z1, Z0, Z8
+	VPUNPCKLWD      Z3, Z2, Z9
+	VPUNPCKLWD      Z5, Z4, Z10
+	VPUNPCKLWD      Z7, Z6, Z11
+	VPUNPCKLDQ      Z9, Z8, Z12
+	VPUNPCKLDQ      Z11, Z10, Z13
+	VPUNPCKLQDQ     Z13, Z12, Z14
+	MOVQ            (R11), R8
+	VMOVNTPS        Z14, (R10)(R8*1)
+	VPUNPCKHQDQ     Z13, Z12, Z12
+	MOVQ            8(R11), R8
+	VMOVNTPS        Z12, (R10)(R8*1)
+	VPUNPCKHDQ      Z9, Z8, Z8
+	VPUNPCKHDQ      Z11, Z10, Z9
+	VPUNPCKLQDQ     Z9, Z8, Z10
+	MOVQ            16(R11), R8
+	VMOVNTPS        Z10, (R10)(R8*1)
+	VPUNPCKHQDQ     Z9, Z8, Z8
+	MOVQ            24(R11), R8
+	VMOVNTPS        Z8, (R10)(R8*1)
+	VPUNPCKHWD      Z1, Z0, Z0
+	VPUNPCKHWD      Z3, Z2, Z1
+	VPUNPCKHWD      Z5, Z4, Z2
+	VPUNPCKHWD      Z7, Z6, Z3
+	VPUNPCKLDQ      Z1, Z0, Z4
+	VPUNPCKLDQ      Z3, Z2, Z5
+	VPUNPCKLQDQ     Z5, Z4, Z6
+	MOVQ            32(R11), R8
+	VMOVNTPS        Z6, (R10)(R8*1)
+	VPUNPCKHQDQ     Z5, Z4, Z4
+	MOVQ            40(R11), R8
+	VMOVNTPS        Z4, (R10)(R8*1)
+	VPUNPCKHDQ      Z1, Z0, Z0
+	VPUNPCKHDQ      Z3, Z2, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            48(R11), R8
+	VMOVNTPS        Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            56(R11), R8
+	VMOVNTPS        Z0, (R10)(R8*1)
+
+stored8:
+	ADDQ  $+32, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+8, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 40(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 48(SP)
+	DECQ  56(SP)
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip10
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip10:
 	VZEROUPPER
 	RET
 
@@ -1311,6 +2798,363 @@ skip16:
 	VZEROUPPER
 	RET
 
+// func wide4AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·wide4AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+16, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+4, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+4, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+4, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ          (R8), R12
+	VMOVUPS       (R9)(R12*1), Z0
+	MOVQ          8(R8), R12
+	VMOVUPS       (R9)(R12*1), Z1
+	MOVQ          16(R8), R12
+	VMOVUPS       (R9)(R12*1), Z2
+	MOVQ          24(R8), R8
+	VMOVUPS       (R9)(R8*1), Z3
+	VPUNPCKLDQ    Z1, Z0, Z4
+	VPUNPCKLDQ    Z3, Z2, Z5
+	VPUNPCKLQDQ   Z5, Z4, Z6
+	MOVQ          (R11), R8
+	VMOVUPS       X6, (R10)(R8*1)
+	MOVQ          32(R11), R8
+	VEXTRACTI32X4 $0x01, Z6, (R10)(R8*1)
+	MOVQ          64(R11), R8
+	VEXTRACTI32X4 $0x02, Z6, (R10)(R8*1)
+	MOVQ          96(R11), R8
+	VEXTRACTI32X4 $0x03, Z6, (R10)(R8*1)
+	VPUNPCKHQDQ   Z5, Z4, Z4
+	MOVQ          8(R11), R8
+	VMOVUPS       X4, (R10)(R8*1)
+	MOVQ          40(R11), R8
+	VEXTRACTI32X4 $0x01, Z4, (R10)(R8*1)
+	MOVQ          72(R11), R8
+	VEXTRACTI32X4 $0x02, Z4, (R10)(R8*1)
+	MOVQ          104(R11), R8
+	VEXTRACTI32X4 $0x03, Z4, (R10)(R8*1)
+	VPUNPCKHDQ    Z1, Z0, Z0
+	VPUNPCKHDQ    Z3, Z2, Z1
+	VPUNPCKLQDQ   Z1, Z0, Z2
+	MOVQ          16(R11), R8
+	VMOVUPS       X2, (R10)(R8*1)
+	MOVQ          48(R11), R8
+	VEXTRACTI32X4 $0x01, Z2, (R10)(R8*1)
+	MOVQ          80(R11), R8
+	VEXTRACTI32X4 $0x02, Z2, (R10)(R8*1)
+	MOVQ          112(R11), R8
+	VEXTRACTI32X4 $0x03, Z2, (R10)(R8*1)
+	VPUNPCKHQDQ   Z1, Z0, Z0
+	MOVQ          24(R11), R8
+	VMOVUPS       X0, (R10)(R8*1)
+	MOVQ          56(R11), R8
+	VEXTRACTI32X4 $0x01, Z0, (R10)(R8*1)
+	MOVQ          88(R11), R8
+	VEXTRACTI32X4 $0x02, Z0, (R10)(R8*1)
+	MOVQ          120(R11), R8
+	VEXTRACTI32X4 $0x03, Z0, (R10)(R8*1)
+	ADDQ          $+4, SI
+	CMPQ          SI, DI
+	JLE           block5
+	CMPQ          SI, Args_N+0(DX)
+	MOVQ          DI, SI
+	JLT           block5
+	ADDQ          $+16, AX
+	CMPQ          AX, CX
+	JLE           block4
+	CMPQ          AX, Args_M+0(DX)
+	MOVQ          CX, AX
+	JLT           block4
+	MOVQ          Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ          AX, 40(SP)
+	MOVQ          Args_Inner+Loop_Src+0(DX), AX
+	ADDQ          AX, 48(SP)
+	DECQ          56(SP)
+	JNZ           loop3
+	MOVQ          16(SP), AX
+	ADDQ          Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ          24(SP), CX
+	ADDQ          Args_Outer+Loop_Src+0(DX), CX
+	DECQ          32(SP)
+	JNZ           loop2
+	TESTQ         BX, BX
+	JZ            skip8
+	MOVQ          feed+24(FP), AX
+	SUBQ          Feed_List+0(AX), BX
+	SHRQ          $0x03, BX
+	MOVQ          BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall4AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·tall4AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+4, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+16, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+4, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+4, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	CMPB            Args_Stream+0(DX), $0x00
+	JNE             skip9
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            32(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            64(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            96(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            40(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            72(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            104(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z1, Z1
+	MOVQ            16(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z2
+	MOVQ            48(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z2, Z2
+	MOVQ            80(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z2, Z2
+	MOVQ            112(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z2, Z2
+	MOVQ            24(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z3
+	MOVQ            56(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z3, Z3
+	MOVQ            88(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z3, Z3
+	MOVQ            120(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z3, Z3
+	VPUNPCKLDQ      Z1, Z0, Z4
+	VPUNPCKLDQ      Z3, Z2, Z5
+	VPUNPCKLQDQ     Z5, Z4, Z6
+	MOVQ            (R11), R8
+	VMOVUPS         Z6, (R10)(R8*1)
+	VPUNPCKHQDQ     Z5, Z4, Z4
+	MOVQ            8(R11), R8
+	VMOVUPS         Z4, (R10)(R8*1)
+	VPUNPCKHDQ      Z1, Z0, Z0
+	VPUNPCKHDQ      Z3, Z2, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            16(R11), R8
+	VMOVUPS         Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            24(R11), R8
+	VMOVUPS         Z0, (R10)(R8*1)
+	JMP             stored8
+
+skip9:
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            32(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            64(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            96(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            40(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            72(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            104(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z1, Z1
+	MOVQ            16(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z2
+	MOVQ            48(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z2, Z2
+	MOVQ            80(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z2, Z2
+	MOVQ            112(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z2, Z2
+	MOVQ            24(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z3
+	MOVQ            56(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z3, Z3
+	MOVQ            88(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z3, Z3
+	MOVQ            120(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z3, Z3
+	VPUNPCKLDQ      Z1, Z0, Z4
+	VPUNPCKLDQ      Z3, Z2, Z5
+	VPUNPCKLQDQ     Z5, Z4, Z6
+	MOVQ            (R11), R8
+	VMOVNTPS        Z6, (R10)(R8*1)
+	VPUNPCKHQDQ     Z5, Z4, Z4
+	MOVQ            8(R11), R8
+	VMOVNTPS        Z4, (R10)(R8*1)
+	VPUNPCKHDQ      Z1, Z0, Z0
+	VPUNPCKHDQ      Z3, Z2, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            16(R11), R8
+	VMOVNTPS        Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            24(R11), R8
+	VMOVNTPS        Z0, (R10)(R8*1)
+
+stored8:
+	ADDQ  $+16, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+4, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 40(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 48(SP)
+	DECQ  56(SP)
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip10
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip10:
+	VZEROUPPER
+	RET
+
 // func lines8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 // Requires: AVX, AVX512F, CMOV, MMX+
 TEXT ·lines8AVX512(SB), $64-48
@@ -1551,6 +3395,285 @@ stored14:
 	MOVQ  BX, Feed_At+0(AX)
 
 skip16:
+	VZEROUPPER
+	RET
+
+// func wide8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·wide8AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+8, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+2, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+8, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+8, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	MOVQ          (R8), R12
+	VMOVUPS       (R9)(R12*1), Z0
+	MOVQ          8(R8), R8
+	VMOVUPS       (R9)(R8*1), Z1
+	VPUNPCKLQDQ   Z1, Z0, Z2
+	MOVQ          (R11), R8
+	VMOVUPS       X2, (R10)(R8*1)
+	MOVQ          16(R11), R8
+	VEXTRACTI32X4 $0x01, Z2, (R10)(R8*1)
+	MOVQ          32(R11), R8
+	VEXTRACTI32X4 $0x02, Z2, (R10)(R8*1)
+	MOVQ          48(R11), R8
+	VEXTRACTI32X4 $0x03, Z2, (R10)(R8*1)
+	VPUNPCKHQDQ   Z1, Z0, Z0
+	MOVQ          8(R11), R8
+	VMOVUPS       X0, (R10)(R8*1)
+	MOVQ          24(R11), R8
+	VEXTRACTI32X4 $0x01, Z0, (R10)(R8*1)
+	MOVQ          40(R11), R8
+	VEXTRACTI32X4 $0x02, Z0, (R10)(R8*1)
+	MOVQ          56(R11), R8
+	VEXTRACTI32X4 $0x03, Z0, (R10)(R8*1)
+	ADDQ          $+2, SI
+	CMPQ          SI, DI
+	JLE           block5
+	CMPQ          SI, Args_N+0(DX)
+	MOVQ          DI, SI
+	JLT           block5
+	ADDQ          $+8, AX
+	CMPQ          AX, CX
+	JLE           block4
+	CMPQ          AX, Args_M+0(DX)
+	MOVQ          CX, AX
+	JLT           block4
+	MOVQ          Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ          AX, 40(SP)
+	MOVQ          Args_Inner+Loop_Src+0(DX), AX
+	ADDQ          AX, 48(SP)
+	DECQ          56(SP)
+	JNZ           loop3
+	MOVQ          16(SP), AX
+	ADDQ          Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ          24(SP), CX
+	ADDQ          Args_Outer+Loop_Src+0(DX), CX
+	DECQ          32(SP)
+	JNZ           loop2
+	TESTQ         BX, BX
+	JZ            skip8
+	MOVQ          feed+24(FP), AX
+	SUBQ          Feed_List+0(AX), BX
+	SHRQ          $0x03, BX
+	MOVQ          BX, Feed_At+0(AX)
+
+skip8:
+	VZEROUPPER
+	RET
+
+// func tall8AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·tall8AVX512(SB), $64-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ AX, 40(SP)
+	MOVQ CX, AX
+	MOVQ AX, 48(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), AX
+	MOVQ AX, 56(SP)
+
+loop3:
+	MOVQ Args_M+0(DX), CX
+	SUBQ $+2, CX
+	XORL AX, AX
+
+block4:
+	MOVQ Args_N+0(DX), DI
+	SUBQ $+8, DI
+	XORL SI, SI
+
+block5:
+	MOVQ    48(SP), R8
+	IMUL3Q  $+8, AX, R9
+	ADDQ    R8, R9
+	MOVQ    40(SP), R8
+	IMUL3Q  $+8, SI, R10
+	ADDQ    R8, R10
+	MOVQ    Args_Rows+0(DX), R8
+	LEAQ    (R8)(SI*8), R8
+	MOVQ    Args_Cols+0(DX), R11
+	LEAQ    (R11)(AX*8), R11
+	CMPQ    BX, (SP)
+	JCC     skip6
+	MOVQ    8(SP), R12
+	LEAQ    (BX)(R12*8), R12
+	CMPQ    R12, (SP)
+	CMOVQHI (SP), R12
+
+prefetch7:
+	MOVQ       (BX), R13
+	PREFETCHT1 (R13)
+	ADDQ       $+8, BX
+	CMPQ       BX, R12
+	JCS        prefetch7
+
+skip6:
+	CMPB            Args_Stream+0(DX), $0x00
+	JNE             skip9
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            16(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            32(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            48(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            24(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            40(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            56(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z1, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            (R11), R8
+	VMOVUPS         Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            8(R11), R8
+	VMOVUPS         Z0, (R10)(R8*1)
+	JMP             stored8
+
+skip9:
+	MOVQ            (R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z0
+	MOVQ            16(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z0, Z0
+	MOVQ            32(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z0, Z0
+	MOVQ            48(R8), R12
+	VINSERTI32X4    $0x03, (R9)(R12*1), Z0, Z0
+	MOVQ            8(R8), R12
+	VBROADCASTI32X4 (R9)(R12*1), Z1
+	MOVQ            24(R8), R12
+	VINSERTI32X4    $0x01, (R9)(R12*1), Z1, Z1
+	MOVQ            40(R8), R12
+	VINSERTI32X4    $0x02, (R9)(R12*1), Z1, Z1
+	MOVQ            56(R8), R8
+	VINSERTI32X4    $0x03, (R9)(R8*1), Z1, Z1
+	VPUNPCKLQDQ     Z1, Z0, Z2
+	MOVQ            (R11), R8
+	VMOVNTPS        Z2, (R10)(R8*1)
+	VPUNPCKHQDQ     Z1, Z0, Z0
+	MOVQ            8(R11), R8
+	VMOVNTPS        Z0, (R10)(R8*1)
+
+stored8:
+	ADDQ  $+8, SI
+	CMPQ  SI, DI
+	JLE   block5
+	CMPQ  SI, Args_N+0(DX)
+	MOVQ  DI, SI
+	JLT   block5
+	ADDQ  $+2, AX
+	CMPQ  AX, CX
+	JLE   block4
+	CMPQ  AX, Args_M+0(DX)
+	MOVQ  CX, AX
+	JLT   block4
+	MOVQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  AX, 40(SP)
+	MOVQ  Args_Inner+Loop_Src+0(DX), AX
+	ADDQ  AX, 48(SP)
+	DECQ  56(SP)
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip10
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip10:
 	VZEROUPPER
 	RET
 
@@ -8081,6 +10204,396 @@ batch10:
 	VMAXPD       Z5, Z4, Z7
 	VMINPD       Z6, Z7, Z7
 	VCVTTPD2DQ   Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VMOVNTPS     Z7, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF32ToI64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF32ToI64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0xc3e0000000000000, SI
+	VMOVQ        SI, X9
+	VPBROADCASTQ X9, Z9
+	MOVQ         $0x43e0000000000000, SI
+	VMOVQ        SI, X9
+	VPBROADCASTQ X9, Z9
+	MOVQ         $0x7fffffffffffffff, SI
+	VMOVQ        SI, X10
+	VPBROADCASTQ X10, Z10
+	MOVQ         Args_Outer+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPS2PD  (CX)(DI*4), Z11
+	VCVTPS2PD  32(CX)(DI*4), Z12
+	VCVTTPD2QQ Z11, Z13
+	VCMPPD     $0x1d, Z9, Z11, K1
+	VBLENDMPD  Z10, Z13, K1, Z1
+	VCMPPD     $0x03, Z11, Z11, K1
+	VBLENDMPD  Z0, Z1, K1, Z2
+	VCVTTPD2QQ Z12, Z11
+	VCMPPD     $0x1d, Z9, Z12, K1
+	VBLENDMPD  Z10, Z11, K1, Z3
+	VCMPPD     $0x03, Z12, Z12, K1
+	VBLENDMPD  Z0, Z3, K1, Z4
+	VMOVUPS    Z2, (AX)(DI*8)
+	VMOVUPS    Z4, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch9
+	JMP        stored7
+
+skip8:
+batch10:
+	VCVTPS2PD  (CX)(DI*4), Z11
+	VCVTPS2PD  32(CX)(DI*4), Z12
+	VCVTTPD2QQ Z11, Z13
+	VCMPPD     $0x1d, Z9, Z11, K1
+	VBLENDMPD  Z10, Z13, K1, Z5
+	VCMPPD     $0x03, Z11, Z11, K1
+	VBLENDMPD  Z0, Z5, K1, Z6
+	VCVTTPD2QQ Z12, Z11
+	VCMPPD     $0x1d, Z9, Z12, K1
+	VBLENDMPD  Z10, Z11, K1, Z7
+	VCMPPD     $0x03, Z12, Z12, K1
+	VBLENDMPD  Z0, Z7, K1, Z8
+	VMOVNTPS   Z6, (AX)(DI*8)
+	VMOVNTPS   Z8, 64(AX)(DI*8)
+	ADDQ       $+16, DI
+	CMPQ       DI, R9
+	JLE        batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF32ToU64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512DQ, AVX512F, CMOV, MMX+
+TEXT ·castF32ToU64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x43f0000000000000, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Z1
+	MOVQ         Args_Outer+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPS2PD   (CX)(DI*4), Z1
+	VCVTPS2PD   32(CX)(DI*4), Z2
+	VMAXPD      Z0, Z1, Z1
+	VCVTTPD2UQQ Z1, Z1
+	VMAXPD      Z0, Z2, Z2
+	VCVTTPD2UQQ Z2, Z2
+	VMOVUPS     Z1, (AX)(DI*8)
+	VMOVUPS     Z2, 64(AX)(DI*8)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch9
+	JMP         stored7
+
+skip8:
+batch10:
+	VCVTPS2PD   (CX)(DI*4), Z1
+	VCVTPS2PD   32(CX)(DI*4), Z2
+	VMAXPD      Z0, Z1, Z1
+	VCVTTPD2UQQ Z1, Z1
+	VMAXPD      Z0, Z2, Z2
+	VCVTTPD2UQQ Z2, Z2
+	VMOVNTPS    Z1, (AX)(DI*8)
+	VMOVNTPS    Z2, 64(AX)(DI*8)
+	ADDQ        $+16, DI
+	CMPQ        DI, R9
+	JLE         batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF32ToU32AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF32ToU32AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         $0x0000000000000000, SI
+	VMOVQ        SI, X5
+	VPBROADCASTQ X5, Z5
+	MOVQ         $0x41efffffffe00000, SI
+	VMOVQ        SI, X6
+	VPBROADCASTQ X6, Z6
+	MOVQ         Args_Outer+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPS2PD    (CX)(DI*4), Z7
+	VCVTPS2PD    32(CX)(DI*4), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z1
+	VMAXPD       Z5, Z1, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z2
+	VMAXPD       Z5, Z2, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y7
+	VINSERTF64X4 $0x01, Y7, Z9, Z7
+	VMOVUPS      Z7, (AX)(DI*4)
+	ADDQ         $+16, DI
+	CMPQ         DI, R9
+	JLE          batch9
+	JMP          stored7
+
+skip8:
+batch10:
+	VCVTPS2PD    (CX)(DI*4), Z7
+	VCVTPS2PD    32(CX)(DI*4), Z8
+	VCMPPD       $0x03, Z7, Z7, K1
+	VBLENDMPD    Z0, Z7, K1, Z3
+	VMAXPD       Z5, Z3, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y9
+	VCMPPD       $0x03, Z8, Z8, K1
+	VBLENDMPD    Z0, Z8, K1, Z4
+	VMAXPD       Z5, Z4, Z7
+	VMINPD       Z6, Z7, Z7
+	VCVTTPD2UDQ  Z7, Y7
 	VINSERTF64X4 $0x01, Y7, Z9, Z7
 	VMOVNTPS     Z7, (AX)(DI*4)
 	ADDQ         $+16, DI

@@ -34,7 +34,8 @@ type Func func(dst, src unsafe.Pointer, a *Args, feed *Feed, scale, bias unsafe.
 // Feed is a list of addresses, not necessarily valid, for vector kernels to
 // prefetch while they work, so that memory is busy in every pass over a tile. A
 // kernel has a beat for every line that it copies, and otherwise for every four
-// short runs, terms or batches, every square of Lanes and every quarter of one of Lines.
+// short runs, terms or batches, every Medium run, every block of Lanes, Wide or Tall
+// and every quarter of one of Lines.
 // On each it advances At by Burst > 0 entries, up to End.
 type Feed struct {
 	List           *int
@@ -83,6 +84,8 @@ type Set struct {
 	// Copy copies a run of N >= Line bytes. Fill does too, from a source of
 	// PatternSize bytes that repeats every Lane.
 	Copy, Fill Func
+	// Medium copies a run of N >= Line bytes with no regard to alignment, and cannot stream.
+	Medium Func
 	// BulkCopy and BulkFill do the same faster for runs of many kilobytes, without streaming or a feed.
 	BulkCopy, BulkFill Func
 	exact, pair        [6]Func
@@ -91,6 +94,10 @@ type Set struct {
 	// element i of the destination row at Cols[j], for i < N and j < M. Rows on both
 	// sides have at least a Line or a Lane. The index is the logarithm of the width.
 	Lines, Lanes [5]Func
+	// Wide and Tall are for a matrix with one short side. Wide needs a Lane in the
+	// destination's rows and Line/2 or Line bytes, by the first index, in the source's.
+	// Tall needs the reverse. Like Lines, it can stream if it writes lines.
+	Wide, Tall [2][5]Func
 
 	// Shuffle runs N Terms on windows of Window bytes. Unless Window is a Line, it
 	// ignores the masks, reads and writes whole windows, and cannot stream.

@@ -11,6 +11,9 @@ const slack = 4
 // addFeed lists the lines that a tile needs, and shares the work of prefetching
 // such a list among the steps by their costs. It returns the room that the list needs.
 func (c *compiler) addFeed(p *program, s shape, seam int, sweeps []sweep) int {
+	if c.mode == ops.Bits && s.adjoiningRows(int(c.dstWidth)) && !p.steps[len(p.steps)-1].args.Stream {
+		return 0
+	}
 	total := 0.0
 	for _, step := range p.steps {
 		if step.beats > 0 {
@@ -38,6 +41,14 @@ func (c *compiler) addFeed(p *program, s shape, seam int, sweeps []sweep) int {
 		return 0
 	}
 	return len(p.reads) + len(p.writes) + slack
+}
+
+// adjoiningRows reports whether t is rows of a line or more with less than a line between
+// them. Unless they are streamed, the processor prefetches such rows better by itself.
+func (t tile) adjoiningRows(width int) bool {
+	size := t[0].N * width
+	near := func(stride int) bool { return stride >= size && stride < size+kernel.Line }
+	return len(t) > 1 && t[0].Dst == width && t[0].Src == width && size >= kernel.Line && t[1].N > 1 && near(t[1].Dst) && near(t[1].Src)
 }
 
 // partialLines returns an offset in each line that a step, which streams runs, may write only in part.

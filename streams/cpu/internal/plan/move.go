@@ -11,6 +11,9 @@ import (
 // passCost is the least that a pass costs for each line.
 const passCost = 1.5
 
+// mediumRun is the most bytes for which aligning the stores may not pay.
+const mediumRun = 512
+
 // bulkRun is the least bytes that repay the start of a bulk kernel.
 const bulkRun = 8 << 10
 
@@ -73,7 +76,13 @@ func (c *compiler) runs(b *box) (s stage) {
 	n, loops := b.run(b.width)
 	size := n * b.width
 	if size >= kernel.Line {
-		return c.long(b, c.Copy, c.BulkCopy, size, loops)
+		long := c.long(b, c.Copy, c.BulkCopy, size, loops)
+		if c.Medium == nil || size > mediumRun {
+			return long
+		}
+		s.add(b, c.Medium, kernel.Args{N: size}, loops, 1+1.2*float64(ceilDiv(size, kernel.Line)), 1)
+		s.misses(b, false)
+		return cheaper(long, s)
 	}
 	cost := 1.3
 	if size&(size-1) != 0 {
@@ -176,18 +185,17 @@ func (c *compiler) matrix(b box, across []int, log int) stage {
 	n, m := cells(down), cells(along)
 	var args kernel.Args
 	best := impossible
-	try := func(run kernel.Func, size, beats int, rowCost float64) {
-		side := size / b.width
-		if run == nil || min(n, m) < side {
+	try := func(run kernel.Func, dstSize, srcSize, beats int, cost float64) {
+		if run == nil || n*b.width < dstSize || m*b.width < srcSize {
 			return
 		}
 		if args.N == 0 {
 			args = kernel.Args{N: n, M: m, Rows: &offsets(down, ops.SrcSide)[0], Cols: &offsets(along, ops.DstSide)[0]}
 		}
-		args.Stream = size == kernel.Line && b.wholeLines(loops, n*b.width) && b.wholeLines(along, 0)
+		args.Stream = dstSize == kernel.Line && b.wholeLines(loops, n*b.width) && b.wholeLines(along, 0)
 		s := stage{method: transposes}
-		blocks := ceilDiv(n, side) * ceilDiv(m, side)
-		s.add(&b, run, args, loops, float64(blocks)*(3+rowCost*float64(side)), float64(blocks*beats))
+		blocks := ceilDiv(n*b.width, dstSize) * ceilDiv(m*b.width, srcSize)
+		s.add(&b, run, args, loops, float64(blocks)*(3+cost/float64(b.width)), float64(blocks*beats))
 		s.misses(&b, args.Stream)
 		best = cheaper(best, s)
 	}
@@ -196,8 +204,14 @@ func (c *compiler) matrix(b box, across []int, log int) stage {
 	if c.Vector > 0 {
 		lineCost, laneCost = (2+rounds/2)*kernel.Line/float64(c.Vector), 1.2+rounds/3
 	}
-	try(c.Lines[log], kernel.Line, 4, lineCost)
-	try(c.Lanes[log], kernel.Lane, 1, laneCost)
+	try(c.Lines[log], kernel.Line, kernel.Line, 4, kernel.Line*lineCost)
+	try(c.Lanes[log], kernel.Lane, kernel.Lane, 1, kernel.Lane*laneCost)
+	for i, size := range []int{kernel.Line / 2, kernel.Line} {
+		// The lanes of a strip share its shuffles, but each has a load or a store of its own.
+		cost := kernel.Lane*laneCost + float64(size-kernel.Lane)
+		try(c.Tall[i][log], size, kernel.Lane, 1, cost)
+		try(c.Wide[i][log], kernel.Lane, size, 1, cost*1.05)
+	}
 	return best
 }
 

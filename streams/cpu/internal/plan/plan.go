@@ -22,6 +22,8 @@ type Tier uint8
 const (
 	// Near data fits a core's own caches.
 	Near Tier = iota
+	// Shared data fits the cache that the cores share.
+	Shared
 	// Far data is worth prefetching.
 	Far
 	// Memory data is also written past the caches, where whole lines allow.
@@ -34,6 +36,8 @@ type Plan struct {
 	Name string
 	// Tiles is the number of tiles in each block of the transfer.
 	Tiles int
+	// Cycles estimates the time that a block takes if its data is at hand.
+	Cycles int
 
 	key      key
 	axes     []ops.Axis
@@ -106,7 +110,7 @@ func compile(set *kernel.Set, k key, axes []ops.Axis, draft bool) *Plan {
 	all := tile(slices.Clone(axes))
 	p := &Plan{key: k, axes: all, Tiles: 1, draft: draft}
 	c := compiler{Set: set, key: k, draft: draft}
-	c.streaming = set.Vector > 0 && (k.tier == Memory || (k.tier == Far && k.startAligned && all.thrashes()))
+	c.streaming = set.Vector > 0 && (k.tier == Memory || ((k.tier == Far || (k.tier == Shared && k.startAligned)) && all.thrashes()))
 	if k.mode == ops.Convert && !k.scaled && keepsLowBytes(k.to, k.from) {
 		c.mode = ops.Bits
 	}
@@ -116,13 +120,16 @@ func compile(set *kernel.Set, k key, axes []ops.Axis, draft bool) *Plan {
 	}
 	t, seam := c.divide(all, widest)
 	var shapes []shape
-	p.sweeps, shapes = sweeps(all, t, seam, c.spreads(t))
+	p.sweeps, shapes = sweeps(all, t, seam, c.spreads(t), c.streaming)
 	for _, s := range p.sweeps {
 		p.Tiles *= s.N
 	}
 	var methods method
-	for _, s := range shapes {
+	for i, s := range shapes {
 		way, elements := c.plan(s, seam)
+		if i == 0 {
+			p.Cycles = int(way.route.cost() * float64(all.len()) / float64(t.len()))
+		}
 		if len(way.route) > 1 || way.spread != nil {
 			p.buffer = max(p.buffer, ceilDiv(elements*max(widest, coefWidth), kernel.Line)*kernel.Line)
 		}

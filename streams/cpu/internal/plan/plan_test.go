@@ -94,7 +94,7 @@ func (r *rig) check(t ops.Transfer, skew int) {
 	t.Normalize()
 	to := unsafe.Pointer(&dst[guard+skew])
 	for _, level := range kernel.Levels {
-		for _, tier := range []Tier{pick(r, Near, Far), Memory} {
+		for _, tier := range []Tier{pick(r, Near, Shared, Far), Memory} {
 			copy(dst, r.noise)
 			cache := &Cache{Kernels: level}
 			p := cache.For(&t, to, tier)

@@ -23,7 +23,7 @@ const (
 // divide chooses the tile, and returns it with its seam. It sets c.fed, unless
 // runs are so long that the processor prefetches them better by itself.
 func (c *compiler) divide(all tile, widest int) (t tile, seam int) {
-	c.fed = c.tier > Near && c.Vector > 0
+	c.fed = (c.tier >= Far || c.streaming) && c.Vector > 0
 	run := 0 // the bytes that are adjacent on both sides
 	if a := all[0]; a.Dst == int(c.dstWidth) && (c.mode == ops.Pattern || a.Src == int(c.srcWidth)) {
 		run = a.N * widest
@@ -89,6 +89,28 @@ func (c *compiler) chooseTile(all tile, size, srcRun, widest int) tile {
 		}
 	}
 	return t
+}
+
+// Footprint estimates the bytes of cache that a transfer takes, which includes short gaps between its elements.
+func Footprint(t *ops.Transfer) int {
+	all := tile(t.Axes[:t.Rank])
+	size := all.footprint(ops.DstSide, t.DstWidth)
+	if t.Mode != ops.Pattern {
+		size += all.footprint(ops.SrcSide, t.SrcWidth)
+	}
+	return size * t.BlockCount()
+}
+
+// footprint counts each run with the gaps that lie within its lines.
+func (t tile) footprint(side ops.Side, width int) int {
+	run, runs := width, t.len()
+	for i, joined := 0, 0; i < len(t); i++ {
+		if stride := abs(t[i].Stride(side)); joined&(1<<i) == 0 && stride < run+kernel.Line {
+			run, runs, joined = run+(t[i].N-1)*stride, runs/t[i].N, joined|1<<i
+			i = -1 // the longer run may reach an axis that was too far
+		}
+	}
+	return runs * max(run, kernel.Line)
 }
 
 // reach extends t until it has a run of so many bytes on one side, or the run breaks off.
@@ -204,8 +226,8 @@ func (s *sweep) shapeAt(step int) int {
 	return s.middle
 }
 
-// sweeps returns the loops over tiles, which follow the source, and the shapes that the tiles have.
-func sweeps(all, t tile, seam int, spread bool) (loops []sweep, shapes []shape) {
+// sweeps returns the loops over tiles, which mostly follow the source, and the shapes that the tiles have.
+func sweeps(all, t tile, seam int, spread, streaming bool) (loops []sweep, shapes []shape) {
 	shapes = []shape{firstShape(t, seam)}
 	steps := slices.Clone(t)
 	for i, a := range t {
@@ -213,6 +235,15 @@ func sweeps(all, t tile, seam int, spread bool) (loops []sweep, shapes []shape) 
 		steps[i] = ops.Axis{N: (all[i].N + a.N/2) / a.N, Dst: a.N * a.Dst, Src: a.N * a.Src, Coef: a.N * a.Coef * coefWidth}
 	}
 	order := steps.order(ops.SrcSide)
+	if !streaming {
+		// Workers divide the outermost loop. If they wrote parts of the same rows, each one's
+		// prefetcher would take lines from the other.
+		last := len(steps) - 1
+		for last > 0 && steps[last].N == 1 {
+			last--
+		}
+		order = append(slices.DeleteFunc(order, func(i int) bool { return i == last }), last)
+	}
 	if spread { // tiles that have the same scales follow each other
 		slices.SortStableFunc(order, func(a, b int) int { return min(abs(t[a].Coef), 1) - min(abs(t[b].Coef), 1) })
 	}
