@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 	"sync"
@@ -21,6 +22,8 @@ type flight struct {
 	event       streams.Event
 	// prelude is the event of the gather that came first, for an op that reads what it writes.
 	prelude streams.Event
+	// failures has each task's own error, if the launch failed and its event tells them apart.
+	failures []error
 	// users counts the completer and the launches that are naming event.
 	users atomic.Int32
 }
@@ -189,7 +192,10 @@ func (s *Stream) complete() {
 		fs.list = slices.Delete(fs.list, 0, 1)
 		fs.mu.Unlock()
 		f.leave()
-		for _, t := range f.tasks {
+		for i, t := range f.tasks {
+			if f.failures != nil {
+				err = f.failures[i]
+			}
 			s.land(t, elapsed, err, &woken)
 			for _, stream := range woken {
 				go stream.serveAlone()
@@ -214,8 +220,21 @@ func (f *flight) wait() (elapsed time.Duration, err error) {
 	}
 	if f.prelude != nil {
 		f.prelude.Release()
+	} else if event, ok := f.event.(streams.Itemized); ok && err != nil {
+		f.itemize(event)
 	}
 	return elapsed, err
+}
+
+func (f *flight) itemize(event streams.Itemized) {
+	failures, move := make([]error, len(f.tasks)), 0
+	for i, t := range f.tasks {
+		for range t.work.Moves {
+			failures[i] = cmp.Or(failures[i], event.MoveErr(move))
+			move++
+		}
+	}
+	f.failures = failures
 }
 
 // land ends a task that was launched before its dependencies had ended. Only

@@ -164,6 +164,12 @@ type Event interface {
 	Release()
 }
 
+// Itemized is an Event of a job whose moves can fail one by one. With any other, a failure is that of every move.
+type Itemized interface {
+	// MoveErr returns the failure of the job's move i, or nil if it was done. It is called between Wait and Release.
+	MoveErr(i int) error
+}
+
 // Run launches a job and waits for its end.
 func Run(s Stream, job *Job) error {
 	event, err := s.Launch(job)

@@ -49,8 +49,10 @@ type client struct {
 // expectation is a command that has no outcome yet.
 type expectation struct {
 	weight int64
+	// move is the place in its job of the move that the command is part of.
+	move int
 	// deliver is called once, and does not block.
-	deliver func(result)
+	deliver func(move int, r result)
 }
 
 type result struct {
@@ -197,7 +199,7 @@ func (c *client) listen(stream protoremote.Remoting_ReceiveClient) error {
 			c.mu.Unlock()
 			if expected {
 				c.window.Release(e.weight)
-				e.deliver(r)
+				e.deliver(e.move, r)
 			}
 		}
 	}
@@ -223,7 +225,7 @@ func (c *client) lose(cause error) {
 	c.pending = nil
 	c.mu.Unlock()
 	for _, e := range pending {
-		e.deliver(result{err: c.err()})
+		e.deliver(e.move, result{err: c.err()})
 	}
 }
 
@@ -249,7 +251,7 @@ func (c *client) expect(e expectation) uint64 {
 	}
 	c.mu.Unlock()
 	if lost {
-		e.deliver(result{err: c.err()})
+		e.deliver(e.move, result{err: c.err()})
 	}
 	return id
 }
@@ -257,7 +259,7 @@ func (c *client) expect(e expectation) uint64 {
 // promise is expect for an outcome that somebody waits for.
 func (c *client) promise() (uint64, <-chan result) {
 	outcome := make(chan result, 1)
-	return c.expect(expectation{deliver: func(r result) { outcome <- r }}), outcome
+	return c.expect(expectation{deliver: func(_ int, r result) { outcome <- r }}), outcome
 }
 
 // tell queues a command behind all earlier ones.
@@ -274,11 +276,11 @@ func (c *client) ask(command *wire.Command, size int) (outcome <-chan result) {
 	return outcome
 }
 
-// move queues a move once the window has room. Deliver is called in any case.
-func (c *client) move(m *wire.Move, weight int64, deliver func(result)) {
-	if c.window.Acquire(c.ctx, weight) != nil {
-		deliver(result{err: c.err()})
+// move queues a move once the window has room. E gets an outcome in any case.
+func (c *client) move(m *wire.Move, e expectation) {
+	if c.window.Acquire(c.ctx, e.weight) != nil {
+		e.deliver(e.move, result{err: c.err()})
 		return
 	}
-	c.tell(&wire.Command{Id: c.expect(expectation{weight, deliver}), Kind: &wire.Command_Move{Move: m}}, encodedSize(m))
+	c.tell(&wire.Command{Id: c.expect(e), Kind: &wire.Command_Move{Move: m}}, encodedSize(m))
 }

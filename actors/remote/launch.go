@@ -25,23 +25,35 @@ func (*stream) Close() error { return nil }
 type event struct {
 	pending sync.WaitGroup
 
-	mu      sync.Mutex
-	err     error
-	elapsed time.Duration
+	mu       sync.Mutex
+	err      error
+	failures map[int]error // by move
+	elapsed  time.Duration
 }
 
-func (e *event) note(err error, elapsed time.Duration) {
-	if err != nil || elapsed > 0 {
+func (e *event) took(elapsed time.Duration) {
+	if elapsed > 0 {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		e.err, e.elapsed = cmp.Or(e.err, err), max(e.elapsed, elapsed)
+		e.elapsed = max(e.elapsed, elapsed)
 	}
 }
 
-func (e *event) deliver(r result) {
-	e.note(r.err, time.Duration(r.GetElapsed()))
-	e.pending.Done()
+func (e *event) deliver(move int, r result) {
+	defer e.pending.Done()
+	if e.took(time.Duration(r.GetElapsed())); r.err == nil {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.err == nil {
+		e.err, e.failures = r.err, map[int]error{}
+	}
+	e.failures[move] = cmp.Or(e.failures[move], r.err)
 }
+
+// MoveErr implements [streams.Itemized].
+func (e *event) MoveErr(i int) error { return e.failures[i] }
 
 func (e *event) Wait() error {
 	e.pending.Wait()
@@ -56,7 +68,8 @@ func (*event) Release() {}
 type launch struct {
 	event
 	urgent bool
-	settle func(result) // the event's deliver
+	move   int               // the one that is being added
+	settle func(int, result) // the event's deliver
 	// Launch waits for these, since they touch memory that the session does not order.
 	downloads []download
 	transfers []*transfer
@@ -82,13 +95,13 @@ func (s *stream) Launch(job *streams.Job) (streams.Event, error) {
 	l := &launch{urgent: s.urgent}
 	l.settle = l.deliver
 	var err error
-	for i := 0; i < len(job.Moves) && err == nil; i++ {
-		err = l.add(s.device, &job.Moves[i])
+	for ; l.move < len(job.Moves) && err == nil; l.move++ {
+		err = l.add(s.device, &job.Moves[l.move])
 	}
 	for i := 0; i < len(l.transfers) && err == nil; i++ {
 		began := time.Now()
 		err = l.transfers[i].run()
-		l.note(nil, time.Since(began))
+		l.took(time.Since(began))
 	}
 	for i := range l.downloads {
 		err = cmp.Or(err, l.finish(&l.downloads[i]))
@@ -151,7 +164,7 @@ func (l *launch) add(d *Device, m *streams.Move) error {
 
 func (l *launch) queue(c *client, w *wire.Move, t *ops.Transfer) {
 	l.pending.Add(1)
-	c.move(w, weight(w, t), l.settle)
+	c.move(w, expectation{weight(w, t), l.move, l.settle})
 }
 
 func (l *launch) upload(to block, m *streams.Move, t *ops.Transfer) error {
@@ -169,7 +182,7 @@ func (l *launch) download(from block, m *streams.Move, t *ops.Transfer) {
 	gather, unpack, size := t.Through(ops.DstSide, 0)
 	w, outcome := encode(&gather, m, l.urgent), make(chan result, 1)
 	w.From, w.ReplySize = from.id, uint32(size)
-	from.client.move(w, weight(w, &gather), func(r result) { outcome <- r })
+	from.client.move(w, expectation{weight: weight(w, &gather), deliver: func(_ int, r result) { outcome <- r }})
 	l.downloads = append(l.downloads, download{outcome, unpack, m.To, size})
 }
 
@@ -181,7 +194,7 @@ func (l *launch) finish(d *download) error {
 	case len(r.GetData()) != d.size:
 		return fmt.Errorf("the node sent %d bytes in place of %d", len(r.GetData()), d.size)
 	}
-	l.note(nil, time.Duration(r.GetElapsed()))
+	l.took(time.Duration(r.GetElapsed()))
 	return onHost(&d.unpack, d.to, streams.HostMemory(append(aligned(d.size)[:0], r.GetData()...)))
 }
 
