@@ -102,7 +102,7 @@ func (s *Stream) reserveScratch(t *task) bool {
 	}
 	var err error
 	s.sched.mu.Lock()
-	t.scratch, err = s.sched.fromPool(h, size, h.promised)
+	t.scratch, err = s.sched.fromPool(h.pool.Get, size)
 	s.sched.mu.Unlock()
 	switch {
 	case err == nil:

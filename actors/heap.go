@@ -20,9 +20,8 @@ type memoryHeap struct {
 	binding sync.Mutex
 
 	// The scheduler's lock guards the rest.
-	pending  int       // bytes of freed buffers whose ops are in flight
-	promised int       // bytes of buffers that have no memory yet
-	recent   []*buffer // the latest pending buffers
+	pending int       // bytes of freed buffers whose ops are in flight
+	recent  []*buffer // the latest pending buffers
 }
 
 const recentFrees = 16
@@ -57,7 +56,7 @@ func (h *memoryHeap) takeBack(b *buffer) {
 	h.forget(b)
 	switch m := b.memory.Load(); {
 	case m == nil:
-		h.promised -= b.size()
+		h.pool.Forgo(b.size())
 	case m.File != nil: // removing a file takes too long to hold the lock
 		b.sched.background.Go(func() { h.pool.Put(m) })
 	case m.Size > 0:
@@ -75,7 +74,7 @@ func (b *buffer) inherit(earlier fences) {
 // reuse gives b the memory of a freed buffer that only one stream still uses,
 // which costs an op on that stream no wait.
 func (h *memoryHeap) reuse(b *buffer, stream *Stream) bool {
-	if h.promised > 0 { // the promises count on all that is pending
+	if len(h.recent) == 0 || h.pool.Promised() > 0 { // the promises count on all that is pending
 		return false
 	}
 	size := streams.BlockSize(b.size())
@@ -108,7 +107,7 @@ func (s *Scheduler) provide(b *buffer, storage *tensor.Storage, stream *Stream, 
 		b.memory.Store(&streams.Memory{Kind: h.kind, Device: h.device.backend})
 	case stream != nil && h.reuse(b, stream):
 	default:
-		m, err := s.fromPool(h, b.size(), h.promised)
+		m, err := s.fromPool(h.pool.Get, b.size())
 		if errors.Is(err, streams.ErrOutOfMemory) && s.phase != shut {
 			m, err = s.afterFrees(b, err)
 		}
@@ -130,7 +129,7 @@ func (s *Scheduler) provide(b *buffer, storage *tensor.Storage, stream *Stream, 
 }
 
 // fromPool lets go of s.mu while it allocates, since a driver can take milliseconds.
-func (s *Scheduler) fromPool(h *memoryHeap, size, reserved int) (m *streams.Memory, err error) {
+func (s *Scheduler) fromPool(get func(size int) (*streams.Memory, error), size int) (m *streams.Memory, err error) {
 	s.allocating++
 	s.mu.Unlock()
 	defer func() {
@@ -140,7 +139,7 @@ func (s *Scheduler) fromPool(h *memoryHeap, size, reserved int) (m *streams.Memo
 		}
 	}()
 	defer catch(&err)
-	return h.pool.Get(size, reserved)
+	return get(size)
 }
 
 // afterFrees handles a lack of memory. If the frees in flight may make room, it
@@ -149,12 +148,11 @@ func (s *Scheduler) afterFrees(b *buffer, lack error) (*streams.Memory, error) {
 	h := b.heap
 	earlier := s.collect(h)
 	if len(earlier) == 0 { // frees may have ended since the first try
-		return s.fromPool(h, b.size(), h.promised)
+		return s.fromPool(h.pool.Get, b.size())
 	}
-	if use := h.pool.Usage(); use.Limit > 0 && use.InUse+h.promised-h.pending+b.size() > use.Limit {
+	if !h.pool.Promise(b.size(), h.pending) {
 		return nil, lack
 	}
-	h.promised += b.size()
 	b.inherit(earlier)
 	return nil, nil
 }
@@ -193,11 +191,10 @@ func (b *buffer) bind() (*streams.Memory, error) {
 		return m, nil
 	}
 	s.collect(h)
-	m, err := s.fromPool(h, b.size(), h.promised-b.size())
+	m, err := s.fromPool(h.pool.Redeem, b.size())
 	if err != nil {
 		return nil, err
 	}
-	h.promised -= b.size()
 	if b.stage == pending {
 		h.pending += m.Size - b.size()
 	}

@@ -25,13 +25,14 @@ type Pool struct {
 	swept    int // counts those blocks; guarded by sweeping
 
 	// mu is never held across a call of the device, which can take milliseconds.
-	mu     sync.Mutex
-	spare  map[int][]spareBlock // by size, oldest first
-	usage  Usage
-	peak   int
-	epoch  int // counts the ticks of timer
-	timer  *time.Timer
-	closed bool
+	mu       sync.Mutex
+	spare    map[int][]spareBlock // by size, oldest first
+	usage    Usage
+	promised int // bytes that Promise has granted and Redeem has yet to take
+	peak     int
+	epoch    int // counts the ticks of timer
+	timer    *time.Timer
+	closed   bool
 }
 
 type spareBlock struct {
@@ -58,11 +59,46 @@ func BlockSize(size int) int {
 	return (size + step - 1) &^ (step - 1)
 }
 
-// Get returns at least size bytes, and leaves room under the limit for reserved more.
-func (p *Pool) Get(size, reserved int) (m *Memory, err error) {
-	m, block, keep, err := p.take(size, reserved)
-	for ; m != nil && m.Lost(); m, block, keep, err = p.take(size, reserved) {
-		p.Put(m)
+// Get returns at least size bytes, and leaves room under the limit for all that is promised.
+func (p *Pool) Get(size int) (*Memory, error) { return p.get(size, 0) }
+
+// Promise reports whether size bytes fit under the limit once returning bytes
+// of those in use or promised have come back, and if so keeps room for them.
+func (p *Pool) Promise(size, returning int) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.limit > 0 && size > p.limit-p.usage.InUse-p.promised+returning {
+		return false
+	}
+	p.promised += size
+	return true
+}
+
+// Redeem is Get for a promise, once the bytes that it counted on have come
+// back. Later promises may count on it in turn. After an error the promise stands.
+func (p *Pool) Redeem(size int) (*Memory, error) { return p.get(size, size) }
+
+// Forgo ends a promise that was not redeemed.
+func (p *Pool) Forgo(size int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.promised -= size
+}
+
+// Promised returns the bytes of the promises that stand.
+func (p *Pool) Promised() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.promised
+}
+
+func (p *Pool) get(size, owed int) (m *Memory, err error) {
+	m, block, keep, err := p.take(size, owed)
+	for m != nil && m.Lost() {
+		p.device.Free(m)
+		p.mu.Lock()
+		m = p.takeSpare(block)
+		p.mu.Unlock()
 	}
 	if err != nil || m != nil {
 		return m, err
@@ -71,7 +107,7 @@ func (p *Pool) Get(size, reserved int) (m *Memory, err error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if m == nil {
-			p.usage.InUse -= block
+			p.usage.InUse, p.promised = p.usage.InUse-block, p.promised+owed
 		}
 		p.peak = max(p.peak, p.usage.InUse)
 	}()
@@ -84,24 +120,25 @@ func (p *Pool) Get(size, reserved int) (m *Memory, err error) {
 	return m, err
 }
 
-// take counts a block as in use. If there is no spare one, it returns the size
-// to allocate and how much spare memory may stay beside it.
-func (p *Pool) take(size, reserved int) (m *Memory, block, keep int, err error) {
+// take counts a block as in use, in place of the bytes that were owed. If there is no
+// spare one, it returns the size to allocate and how much spare memory may stay beside it.
+func (p *Pool) take(size, owed int) (m *Memory, block, keep int, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	block, keep = BlockSize(size), p.peak
 	if p.limit > 0 {
-		room := p.limit - p.usage.InUse - reserved
-		if size > room {
+		free := p.limit - p.usage.InUse
+		room := free - (p.promised - owed)
+		if size > free || (size > room && owed == 0) {
 			return nil, 0, 0, fmt.Errorf("%w: %d bytes of %v memory on %s would pass the limit of %d, with %d in use",
-				ErrOutOfMemory, size, p.kind, p.device.Info().Name, p.limit, p.usage.InUse+reserved)
+				ErrOutOfMemory, size, p.kind, p.device.Info().Name, p.limit, p.limit-room)
 		}
 		if block > room {
 			block = size
 		}
-		keep = min(keep, p.limit-p.usage.InUse-block)
+		keep = min(keep, free-block)
 	}
-	p.usage.InUse += block
+	p.usage.InUse, p.promised = p.usage.InUse+block, p.promised-owed
 	if m = p.takeSpare(block); m != nil {
 		p.peak = max(p.peak, p.usage.InUse)
 	}

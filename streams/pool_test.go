@@ -34,7 +34,7 @@ func newPool(t *testing.T, capacity, limit int) (*streams.Pool, *counting, func(
 	t.Cleanup(pool.Close)
 	return pool, d, func(size int) *streams.Memory {
 		t.Helper()
-		m, err := pool.Get(size, 0)
+		m, err := pool.Get(size)
 		if err != nil || m.Size < size {
 			t.Fatalf("Get(%d) = %+v, %v", size, m, err)
 		}
@@ -66,12 +66,21 @@ func TestPoolLimit(t *testing.T) {
 	pool, d, get := newPool(t, 1<<20, 10_001)
 	pool.Put(get(4000))
 	all := get(10_001) // evicts the spare block, and is not rounded up
-	if _, err := pool.Get(1, 0); !errors.Is(err, streams.ErrOutOfMemory) || d.held != 10_001 {
+	if _, err := pool.Get(1); !errors.Is(err, streams.ErrOutOfMemory) || d.held != 10_001 {
 		t.Errorf("got %v with %d held", err, d.held)
 	}
 	pool.Put(all)
-	if _, err := pool.Get(5000, 6000); !errors.Is(err, streams.ErrOutOfMemory) {
-		t.Errorf("reserved room was given away: %v", err)
+	if !pool.Promise(6000, 0) || pool.Promise(6000, 1998) || !pool.Promise(6000, 6000) {
+		t.Errorf("%d bytes are promised", pool.Promised())
+	}
+	if _, err := pool.Get(1); !errors.Is(err, streams.ErrOutOfMemory) {
+		t.Errorf("promised room was given away: %v", err)
+	}
+	if m, err := pool.Redeem(6000); err != nil || m.Size != 6000 {
+		t.Errorf("the first promise gave %+v, %v", m, err)
+	}
+	if _, err := pool.Redeem(6000); !errors.Is(err, streams.ErrOutOfMemory) || pool.Promised() != 6000 {
+		t.Errorf("a promise that was redeemed early gave %v, and left %d", err, pool.Promised())
 	}
 }
 
@@ -95,7 +104,7 @@ func TestPoolGivesUpSpareMemory(t *testing.T) {
 func ExamplePool() {
 	pool := streams.NewPool(cpu.New(), tensor.Host, 1<<20, time.Minute)
 	defer pool.Close()
-	m, _ := pool.Get(1000, 0)
+	m, _ := pool.Get(1000)
 	pool.Put(m)
 	fmt.Printf("%+v\n", pool.Usage())
 	// Output: {InUse:0 Cached:1024 Limit:1048576}
@@ -137,7 +146,7 @@ func TestPoolRetriesAfterAnotherCallersTrim(t *testing.T) {
 	defer pool.Close()
 	d.between = pool.Trim
 	for _, size := range []int{6000, 8000} {
-		m, err := pool.Get(size, 0)
+		m, err := pool.Get(size)
 		if err != nil {
 			t.Fatalf("Get(%d) = %v, with %d bytes held", size, err, d.held)
 		}
