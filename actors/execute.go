@@ -70,7 +70,13 @@ func (s *Stream) runMoves(t *task) (err error) {
 	if len(t.work.Moves) == 0 {
 		for i := 0; i < len(t.work.Accesses) && err == nil; i++ {
 			if a := &t.work.Accesses[i]; a.Region.Run > 0 {
-				_, err = bufferOf(a.Storage).bind()
+				var m *streams.Memory
+				if m, err = bufferOf(a.Storage).bind(); err != nil || !t.harmless {
+					continue
+				}
+				if marked, ok := m.Handle.(streams.Marked); ok {
+					err = marked.ClearMarks() // the scheduler's own marks still guard the rest
+				}
 			}
 		}
 		return err

@@ -95,6 +95,12 @@ type Perishable interface {
 	Lost() bool
 }
 
+// Marked is the Handle of memory whose device also refuses to read what a failed job was to write.
+type Marked interface {
+	// ClearMarks has later jobs take all of the memory as it stands.
+	ClearMarks() error
+}
+
 // Lost reports whether m is of no more use, and so must be freed and not reused.
 func (m *Memory) Lost() bool {
 	p, ok := m.Handle.(Perishable)

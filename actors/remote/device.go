@@ -117,6 +117,11 @@ type block struct {
 // Lost implements [streams.Perishable].
 func (b *block) Lost() bool { return b.client.ctx.Err() != nil }
 
+// ClearMarks implements [streams.Marked].
+func (b *block) ClearMarks() error {
+	return (<-b.client.ask(&wire.Command{Kind: &wire.Command_ClearMarks{ClearMarks: b.id}}, commandBytes)).err
+}
+
 // Alloc implements [streams.Device]. Device memory costs a round trip, which a scheduler's pool saves when it reuses a block.
 func (d *Device) Alloc(kind tensor.Kind, size int) (*streams.Memory, error) {
 	switch kind {

@@ -3,7 +3,10 @@ package remote
 import (
 	"context"
 	"errors"
+	"runtime"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/sluice/sluice/actors"
@@ -11,6 +14,7 @@ import (
 	"github.com/sluice/sluice/streams"
 	"github.com/sluice/sluice/streams/cpu"
 	"github.com/sluice/sluice/tensor"
+	"github.com/sluice/sluice/tracing"
 )
 
 var errFlaky = errors.New("the launch is refused")
@@ -59,4 +63,39 @@ func TestOpFailsAloneInItsLaunch(t *testing.T) {
 	holds(t, s, x.Slice(0, 0, 4), []int32{0, 1, 0, 1})
 	holds(t, s, x.Slice(0, 5, 8), []int32{8, 9, 7})
 	fails(t, actors.At[int32](ctx, s, x, 4).Wait(ctx), actors.ErrBadData)
+}
+
+func TestClearMarksAfterAFailureOnTheNode(t *testing.T) {
+	var broken atomic.Bool
+	s, ctx := onFlakyNode(t, func(*streams.Move) bool { return broken.Load() }), t.Context()
+	for _, n := range []int{8, inlineBytes} { // in a message, and over a link
+		x := upload(t, s, 0, n)
+		broken.Store(true)
+		flaked(t, s.Copy(ctx, x, actors.Wrap(s, make([]int32, n))).Wait(ctx))
+		broken.Store(false)
+		fails(t, actors.At[int32](ctx, s, x, 0).Wait(ctx), actors.ErrBadData)
+		ok(t, s.Do(ctx, ops.ClearMarks{Dst: x.Slice(0, 0, n-1)}).Wait(ctx))
+		holds(t, s, x.Slice(0, 0, n-1), counting(n-1))
+		fails(t, actors.At[int32](ctx, s, x, n-1).Wait(ctx), actors.ErrBadData)
+	}
+}
+
+// The node's own zeroing fails, so the memory still has the first client's data.
+func TestFailuresUncoverNoOtherClientsData(t *testing.T) {
+	var broken atomic.Bool
+	device := &flaky{Device: cpu.New(), refuses: func(*streams.Move) bool { return broken.Load() }}
+	n, ctx := serve(t, Config{Scheduler: actors.Config{Devices: []streams.Device{device}}}), t.Context()
+	const size = 1 << 18
+	first, second := start(t, dial(t, n.Addr())), start(t, dial(t, n.Addr()))
+	upload(t, first, 0, size)
+	ok(t, first.Close(ctx))
+	for cached := false; !cached; runtime.Gosched() {
+		cached = slices.ContainsFunc(n.Stats().Pools, func(p tracing.PoolState) bool { return p.Cached > 0 })
+	}
+	x := second.Alloc(tensor.I32, size)
+	broken.Store(true)
+	flaked(t, second.FillZero(ctx, x.Slice(0, 0, 1)).Wait(ctx))
+	broken.Store(false)
+	ok(t, second.Do(ctx, ops.ClearMarks{Dst: x}).Wait(ctx))
+	flaked(t, actors.At[int32](ctx, second, x, 5).Wait(ctx))
 }

@@ -121,6 +121,8 @@ func (s *session) receive(ctx actor.Context) {
 			s.transfer(c.GetId(), kind.Transfer)
 		case *wire.Command_Cancel:
 			s.cancel(kind.Cancel)
+		case *wire.Command_ClearMarks:
+			s.answer(&wire.Outcome{Id: c.GetId()}, s.clearMarks(kind.ClearMarks))
 		default:
 			s.answer(&wire.Outcome{Id: c.GetId()}, fmt.Errorf("%w: the command is of no known kind", ops.ErrInvalid))
 		}
@@ -169,6 +171,16 @@ func (s *session) alloc(id uint64, size int) error {
 	h.users.Store(1)
 	s.memory[id] = h
 	return nil
+}
+
+// clearMarks admits the op, and does not wait for it. It fails on what may be another client's data, which then stays marked.
+func (s *session) clearMarks(id uint64) error {
+	h, err := s.hold(id)
+	if err == nil {
+		s.node.sched.Do(s.untraced, ops.ClearMarks{Dst: h.tensor})
+		h.release()
+	}
+	return err
 }
 
 // hold returns this client's memory, for the caller to release.

@@ -142,6 +142,7 @@ type Command struct {
 	//	*Command_Move
 	//	*Command_Transfer
 	//	*Command_Cancel
+	//	*Command_ClearMarks
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -245,6 +246,15 @@ func (x *Command) GetCancel() uint64 {
 	return 0
 }
 
+func (x *Command) GetClearMarks() uint64 {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ClearMarks); ok {
+			return x.ClearMarks
+		}
+	}
+	return 0
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -277,6 +287,11 @@ type Command_Cancel struct {
 	Cancel uint64 `protobuf:"varint,7,opt,name=cancel,proto3,oneof"`
 }
 
+type Command_ClearMarks struct {
+	// Clear_marks is the id of an alloc, whose bytes later moves take as they stand.
+	ClearMarks uint64 `protobuf:"varint,8,opt,name=clear_marks,json=clearMarks,proto3,oneof"`
+}
+
 func (*Command_Hello) isCommand_Kind() {}
 
 func (*Command_Alloc) isCommand_Kind() {}
@@ -288,6 +303,8 @@ func (*Command_Move) isCommand_Kind() {}
 func (*Command_Transfer) isCommand_Kind() {}
 
 func (*Command_Cancel) isCommand_Kind() {}
+
+func (*Command_ClearMarks) isCommand_Kind() {}
 
 // Move is an ops.Transfer bound to memory.
 type Move struct {
@@ -939,7 +956,7 @@ const file_actors_remote_internal_wire_wire_proto_rawDesc = "" +
 	"\bcommands\x18\x02 \x03(\v2\x14.sluice.wire.CommandR\bcommands\"S\n" +
 	"\x05Reply\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x120\n" +
-	"\boutcomes\x18\x02 \x03(\v2\x14.sluice.wire.OutcomeR\boutcomes\"\xdf\x01\n" +
+	"\boutcomes\x18\x02 \x03(\v2\x14.sluice.wire.OutcomeR\boutcomes\"\x82\x02\n" +
 	"\aCommand\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x16\n" +
 	"\x05hello\x18\x02 \x01(\bH\x00R\x05hello\x12\x16\n" +
@@ -947,7 +964,9 @@ const file_actors_remote_internal_wire_wire_proto_rawDesc = "" +
 	"\x04free\x18\x04 \x01(\x04H\x00R\x04free\x12'\n" +
 	"\x04move\x18\x05 \x01(\v2\x11.sluice.wire.MoveH\x00R\x04move\x123\n" +
 	"\btransfer\x18\x06 \x01(\v2\x15.sluice.wire.TransferH\x00R\btransfer\x12\x18\n" +
-	"\x06cancel\x18\a \x01(\x04H\x00R\x06cancelB\x06\n" +
+	"\x06cancel\x18\a \x01(\x04H\x00R\x06cancel\x12!\n" +
+	"\vclear_marks\x18\b \x01(\x04H\x00R\n" +
+	"clearMarksB\x06\n" +
 	"\x04kind\"\xbd\x04\n" +
 	"\x04Move\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x04R\x02to\x12\x12\n" +
@@ -1060,6 +1079,7 @@ func file_actors_remote_internal_wire_wire_proto_init() {
 		(*Command_Move)(nil),
 		(*Command_Transfer)(nil),
 		(*Command_Cancel)(nil),
+		(*Command_ClearMarks)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
