@@ -160,15 +160,26 @@ type links struct {
 
 // with shows a ticket to a node, and calls use, which closes the link if it fails.
 func (ls *links) with(ctx context.Context, peer *wire.Peer, use func(*link) error) error {
-	l := ls.take(peer.GetInstance())
-	if l == nil {
-		conn, err := dialTLS(ctx, peer.GetAddress(), ls.tls, linkProtocol)
-		if err != nil {
-			return linkError(fmt.Errorf("connecting to %s: %w", peer.GetAddress(), err))
+	var broken error
+	if l := ls.take(peer.GetInstance()); l != nil {
+		// A link may have broken while it was idle. Trying another is safe, since a ticket that has arrived is used up.
+		if broken = ls.over(l, peer, use); !errors.Is(broken, ErrLink) || errors.Is(broken, errSilent) {
+			return broken
 		}
-		l = newLink(conn)
-		l.peer = peer.GetInstance()
 	}
+	conn, err := dialTLS(ctx, peer.GetAddress(), ls.tls, linkProtocol)
+	if err != nil {
+		return linkError(fmt.Errorf("connecting to %s: %w", peer.GetAddress(), err))
+	}
+	l := newLink(conn)
+	l.peer = peer.GetInstance()
+	if err = ls.over(l, peer, use); broken != nil && errors.Is(err, ErrLink) && !errors.Is(err, errSilent) {
+		return broken // it says more than a refused ticket does
+	}
+	return err
+}
+
+func (ls *links) over(l *link, peer *wire.Peer, use func(*link) error) error {
 	if err := l.showTicket(peer.GetTicket()); err != nil {
 		l.socket.hangUp()
 		return err
@@ -176,11 +187,15 @@ func (ls *links) with(ctx context.Context, peer *wire.Peer, use func(*link) erro
 	if err := use(l); err != nil {
 		return err
 	}
+	ls.keep(l)
+	return nil
+}
+
+func (ls *links) keep(l *link) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
 	l.rested, ls.idle = time.Now(), append(ls.idle, l)
 	ls.prune()
-	return nil
 }
 
 func (ls *links) take(instance string) *link {
