@@ -154,7 +154,8 @@ type links struct {
 	tls *tls.Config
 
 	mu     sync.Mutex
-	idle   []*link // oldest first
+	idle   []*link     // oldest first
+	expiry *time.Timer // prunes the oldest
 	closed bool
 }
 
@@ -213,9 +214,19 @@ func (ls *links) take(instance string) *link {
 
 // prune needs ls.mu.
 func (ls *links) prune() {
-	for len(ls.idle) > 0 && (ls.closed || len(ls.idle) > maxTransfers || time.Since(ls.idle[0].rested) > linkIdle/2) {
+	for len(ls.idle) > 0 && (ls.closed || len(ls.idle) > maxTransfers || time.Since(ls.idle[0].rested) >= linkIdle/2) {
 		ls.idle[0].socket.hangUp()
 		ls.idle = slices.Delete(ls.idle, 0, 1)
+	}
+	if ls.expiry != nil {
+		ls.expiry.Stop()
+	}
+	if len(ls.idle) > 0 {
+		ls.expiry = time.AfterFunc(linkIdle/2-time.Since(ls.idle[0].rested), func() {
+			ls.mu.Lock()
+			defer ls.mu.Unlock()
+			ls.prune()
+		})
 	}
 }
 
