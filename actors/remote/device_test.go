@@ -201,7 +201,7 @@ func TestServeAndClose(t *testing.T) {
 	n := serve(t, Config{})
 	for _, bad := range []Config{
 		{Address: n.Addr(), TLS: nodeTLS}, {Address: "127.0.0.1", TLS: nodeTLS}, {Address: "127.0.0.1:99999", TLS: nodeTLS},
-		{Address: anyPort, TLS: nodeTLS, Quota: -1},
+		{Address: anyPort, TLS: nodeTLS, Quota: -1}, {Address: anyPort, TLS: nodeTLS, Advertise: "127.0.0.1"},
 	} {
 		if _, err := Serve(bad); err == nil {
 			t.Errorf("Serve took %+v", bad)

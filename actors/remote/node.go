@@ -108,6 +108,9 @@ func (n *Node) listen() (err error) {
 	if n.tls, err = serverTLS(n.config.TLS); err != nil {
 		return err
 	}
+	if _, _, err := net.SplitHostPort(n.config.Advertise); err != nil && n.config.Advertise != "" {
+		return fmt.Errorf("advertise: %w", err)
+	}
 	host, service, err := net.SplitHostPort(n.config.Address)
 	if err != nil {
 		return err
