@@ -94,10 +94,12 @@ func (n *Node) serveSession(server any, stream grpc.ServerStream, _ *grpc.Stream
 		defer n.mu.Unlock()
 		n.clients--
 	}()
-	if full {
-		return status.Errorf(codes.ResourceExhausted, "the node has its limit of %d clients", n.config.MaxClients)
-	}
 	from, _ := peer.FromContext(stream.Context()) // a server's stream has one
+	if full {
+		reason := fmt.Sprintf("the node has its limit of %d clients", n.config.MaxClients)
+		n.log.Warn("sluice: refused a connection", "from", from.Addr.String(), "error", reason)
+		return status.Error(codes.ResourceExhausted, reason)
+	}
 	s := n.newSession(stream)
 	// The actor runs on the reader's goroutine, so a busy session slows its client, and no mailbox grows.
 	pid := n.system.Root.Spawn(actor.PropsFromFunc(s.receive, actor.WithDispatcher(actor.NewSynchronizedDispatcher(300))))

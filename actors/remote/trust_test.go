@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"log/slog"
 	"math"
 	"strings"
 	"testing"
@@ -16,6 +17,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
+	"github.com/sluice/sluice/actors"
 	"github.com/sluice/sluice/actors/remote/internal/wire"
 	"github.com/sluice/sluice/actors/remote/keys"
 	"github.com/sluice/sluice/ops"
@@ -305,7 +307,8 @@ func TestVersionMismatch(t *testing.T) {
 
 // A client that asks for data and reads none is slowed to a stop, and the others go on.
 func TestStalledClient(t *testing.T) {
-	n := serve(t, Config{MaxClients: 3})
+	var log strings.Builder
+	n := serve(t, Config{MaxClients: 3, Scheduler: actors.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}})
 	stream := rawStream(t, n.Addr())
 	send := func(commands ...*wire.Command) error {
 		return stream.Send(must(envelop(&wire.Request{Version: wire.Version, Commands: commands})))
@@ -327,6 +330,9 @@ func TestStalledClient(t *testing.T) {
 	}
 	if _, err := Dial(t.Context(), n.Addr(), clientTLS); err == nil || !strings.Contains(err.Error(), "limit of 3 clients") {
 		t.Errorf("a fourth client got %v", err)
+	}
+	if ok(t, n.Close(t.Context())); !strings.Contains(log.String(), "limit of 3 clients") {
+		t.Errorf("the log has no word of the fourth client: %s", &log)
 	}
 }
 
