@@ -2,6 +2,7 @@ package remote
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -130,7 +131,7 @@ func connect(ctx context.Context, address string, config *tls.Config) (*client, 
 	stream, hangUp, err := dialControl(ctx, c.ctx, address, config)
 	if err != nil {
 		c.cancel(err)
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err) // the end of ctx shows as a closed socket
 	}
 	c.workers.Go(func() {
 		// If a send fails, so does the next receive, which has the reason.

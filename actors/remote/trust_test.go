@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -342,5 +343,22 @@ func TestDialHeedsItsContext(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() { <-wire.stalled; cancel() }()
 	_, err := Dial(ctx, wire.address, clientTLS)
+	fails(t, err, context.Canceled)
+}
+
+func TestDialHeedsItsContextAfterTheHandshake(t *testing.T) {
+	listener := must(tls.Listen("tcp", anyPort, must(serverTLS(nodeTLS))))
+	ctx, cancel := context.WithCancel(t.Context())
+	var server sync.WaitGroup
+	server.Go(func() {
+		conn := must(listener.Accept()).(*tls.Conn)
+		must(0, conn.Handshake())
+		cancel()
+		_, _ = io.Copy(io.Discard, conn) // until the client hangs up
+		_ = conn.Close()
+	})
+	_, err := Dial(ctx, listener.Addr().String(), clientTLS)
+	server.Wait()
+	ok(t, listener.Close())
 	fails(t, err, context.Canceled)
 }
