@@ -122,6 +122,22 @@ func TestJobsOfEverySize(t *testing.T) {
 	}
 }
 
+// The string instructions serve some distances within a page, and loops the others.
+func TestLoneCopiesAtAnyOffset(t *testing.T) {
+	for _, size := range []int{smallCopy, smallCopy + 1, 200<<10 + 3, 400 << 10} {
+		for _, at := range [][2]int{{0, 0}, {1, 0}, {31, 0}, {32, 0}, {0, 5}, {70, 3}} {
+			b := newBench(t)
+			dst, src := b.alloc(tensor.U8, size+100), b.alloc(tensor.U8, size+100)
+			want := slices.Clone(b.bytes(dst))
+			copy(want[at[0]:][:size], b.bytes(src)[at[1]:])
+			b.launch(b.job(ops.Copy{Dst: dst.Slice(0, at[0], at[0]+size), Src: src.Slice(0, at[1], at[1]+size)}))
+			if !bytes.Equal(b.bytes(dst), want) {
+				t.Errorf("%d bytes to offset %d from %d are wrong", size, at[0], at[1])
+			}
+		}
+	}
+}
+
 // A kernel that read, changed and wrote back a vector would lose some of its neighbours' bytes.
 func TestInterleavedShardsAtTheSameTime(t *testing.T) {
 	const rows, shards = 20000, 3

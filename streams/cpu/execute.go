@@ -74,6 +74,9 @@ type part struct {
 
 func (s *stream) execute(moves []streams.Move) (err error) {
 	defer catch(debug.SetPanicOnFault(true), &err)
+	if len(moves) == 1 && copyAlone(&moves[0]) {
+		return nil
+	}
 	total, blocks := 0, 0
 	for i := range moves {
 		m := &moves[i]
@@ -94,6 +97,18 @@ func (s *stream) execute(moves []streams.Move) (err error) {
 		}
 	}
 	return nil
+}
+
+// copyAlone does a job's only move if it is a plain copy that is too short to share, and reports whether it was.
+func copyAlone(m *streams.Move) bool {
+	size, move := m.Axes[0].N*m.DstWidth, plans.Kernels.Move
+	if size <= smallCopy || 2*size >= burstJob*longRunSpeed || move == nil ||
+		m.Class != ops.Contiguous || m.Mode != ops.Bits || m.Blocks != nil || onFile(m) {
+		return false
+	}
+	m.Kernel = "copy"
+	move(m.To.Bytes()[m.Dst:][:size], m.From.Bytes()[m.Src:])
+	return true
 }
 
 func onFile(m *streams.Move) bool { return m.To.File != nil || (m.From != nil && m.From.File != nil) }

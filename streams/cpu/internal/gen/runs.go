@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 
 	op "github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
@@ -127,15 +128,31 @@ func (g *gen) long(fill bool) {
 				if fill {
 					v = g.load(source(position), g.vector)
 				}
+				lines := func(count int) {
+					vectors := slices.Repeat(values{v}, count*line/g.vector)
+					for i := 0; !fill && i < len(vectors); i++ {
+						vectors[i] = g.load(source(position).Offset(i*g.vector), g.vector)
+					}
+					for i, v := range vectors {
+						g.store(v, indexed(g.dst, position, 1).Offset(i*g.vector), stream)
+					}
+					g.ADDQ(imm(count*line), position)
+				}
+				// Without a feed, lines go four at a time while more than four are left.
+				g.CMPQ(g.feed, g.feedEnd)
+				g.unless(g.JCS, func() {
+					stop := g.address(at(last).Offset(-4 * line))
+					g.CMPQ(position, stop)
+					g.unless(g.JGT, func() {
+						top := g.here("lines")
+						lines(4)
+						g.CMPQ(position, stop)
+						g.JLE(top)
+					})
+				})
 				top := g.here("line")
 				g.beat()
-				for done := 0; done < line; done += g.vector {
-					if !fill {
-						v = g.load(source(position).Offset(done), g.vector)
-					}
-					g.store(v, indexed(g.dst, position, 1).Offset(done), stream)
-				}
-				g.ADDQ(imm(line), position)
+				lines(1)
 				g.CMPQ(position, last)
 				g.JLE(top)
 			})

@@ -1473,81 +1473,109 @@ skip8:
 	SUBQ $+64, R8
 	CMPQ DI, R8
 	JGT  skip16
+	CMPQ BX, (SP)
+	JCS  skip17
+	LEAQ -256(R8), R9
+	CMPQ DI, R9
+	JGT  skip18
 
-line17:
+lines19:
+	VMOVUPS (CX)(DI*1), Y0
+	VMOVUPS 32(CX)(DI*1), Y1
+	VMOVUPS 64(CX)(DI*1), Y2
+	VMOVUPS 96(CX)(DI*1), Y3
+	VMOVUPS 128(CX)(DI*1), Y4
+	VMOVUPS 160(CX)(DI*1), Y5
+	VMOVUPS 192(CX)(DI*1), Y6
+	VMOVUPS 224(CX)(DI*1), Y7
+	VMOVUPS Y0, (AX)(DI*1)
+	VMOVUPS Y1, 32(AX)(DI*1)
+	VMOVUPS Y2, 64(AX)(DI*1)
+	VMOVUPS Y3, 96(AX)(DI*1)
+	VMOVUPS Y4, 128(AX)(DI*1)
+	VMOVUPS Y5, 160(AX)(DI*1)
+	VMOVUPS Y6, 192(AX)(DI*1)
+	VMOVUPS Y7, 224(AX)(DI*1)
+	ADDQ    $+256, DI
+	CMPQ    DI, R9
+	JLE     lines19
+
+skip18:
+skip17:
+line20:
 	CMPQ    BX, (SP)
-	JCC     skip18
+	JCC     skip21
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch19:
+prefetch22:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch19
+	JCS        prefetch22
 
-skip18:
+skip21:
 	VMOVUPS (CX)(DI*1), Y0
+	VMOVUPS 32(CX)(DI*1), Y1
 	VMOVUPS Y0, (AX)(DI*1)
-	VMOVUPS 32(CX)(DI*1), Y0
-	VMOVUPS Y0, 32(AX)(DI*1)
+	VMOVUPS Y1, 32(AX)(DI*1)
 	ADDQ    $+64, DI
 	CMPQ    DI, R8
-	JLE     line17
+	JLE     line20
 
 skip16:
 	ADDQ    $+64, R8
 	SUBQ    DI, R8
-	JZ      skip20
+	JZ      skip23
 	CMPB    Args_SkipTail+0(DX), $0x00
-	JNE     skip21
+	JNE     skip24
 	TESTQ   $+32, R8
-	JZ      skip22
+	JZ      skip25
 	VMOVUPS (CX)(DI*1), Y0
 	VMOVUPS Y0, (AX)(DI*1)
 	ADDQ    $+32, DI
 
-skip22:
+skip25:
 	TESTQ   $+16, R8
-	JZ      skip23
+	JZ      skip26
 	VMOVUPS (CX)(DI*1), X0
 	VMOVUPS X0, (AX)(DI*1)
 	ADDQ    $+16, DI
 
-skip23:
+skip26:
 	TESTQ $+8, R8
-	JZ    skip24
+	JZ    skip27
 	MOVQ  (CX)(DI*1), R9
 	MOVQ  R9, (AX)(DI*1)
 	ADDQ  $+8, DI
 
-skip24:
+skip27:
 	TESTQ $+4, R8
-	JZ    skip25
+	JZ    skip28
 	MOVL  (CX)(DI*1), R9
 	MOVL  R9, (AX)(DI*1)
 	ADDQ  $+4, DI
 
-skip25:
+skip28:
 	TESTQ   $+2, R8
-	JZ      skip26
+	JZ      skip29
 	MOVWLZX (CX)(DI*1), R9
 	MOVW    R9, (AX)(DI*1)
 	ADDQ    $+2, DI
 
-skip26:
+skip29:
 	TESTQ   $+1, R8
-	JZ      skip27
+	JZ      skip30
 	MOVBLZX (CX)(DI*1), R8
 	MOVB    R8, (AX)(DI*1)
 	ADDQ    $+1, DI
 
-skip27:
-skip21:
-skip20:
+skip30:
+skip24:
+skip23:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
@@ -1564,177 +1592,205 @@ skip3:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
 	MOVQ SI, 56(SP)
 
-loop28:
+loop31:
 	MOVQ AX, 40(SP)
 	MOVQ CX, 48(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop29:
+loop32:
 	CMPQ    BX, (SP)
-	JCC     skip30
+	JCC     skip33
 	MOVQ    8(SP), DI
 	LEAQ    (BX)(DI*8), DI
 	CMPQ    DI, (SP)
 	CMOVQHI (SP), DI
 
-prefetch31:
+prefetch34:
 	MOVQ       (BX), R8
 	PREFETCHT1 (R8)
 	ADDQ       $+8, BX
 	CMPQ       BX, DI
-	JCS        prefetch31
+	JCS        prefetch34
 
-skip30:
+skip33:
 	MOVQ    AX, DI
 	NEGQ    DI
 	ANDQ    $+63, DI
-	JZ      skip32
+	JZ      skip35
 	CMPB    Args_SkipHead+0(DX), $0x00
-	JNE     skip33
+	JNE     skip36
 	MOVQ    $+0, R8
 	TESTQ   $+32, DI
-	JZ      skip34
+	JZ      skip37
 	VMOVUPS (CX)(R8*1), Y0
 	VMOVUPS Y0, (AX)(R8*1)
 	ADDQ    $+32, R8
 
-skip34:
+skip37:
 	TESTQ   $+16, DI
-	JZ      skip35
+	JZ      skip38
 	VMOVUPS (CX)(R8*1), X0
 	VMOVUPS X0, (AX)(R8*1)
 	ADDQ    $+16, R8
 
-skip35:
+skip38:
 	TESTQ $+8, DI
-	JZ    skip36
+	JZ    skip39
 	MOVQ  (CX)(R8*1), R9
 	MOVQ  R9, (AX)(R8*1)
 	ADDQ  $+8, R8
 
-skip36:
+skip39:
 	TESTQ $+4, DI
-	JZ    skip37
+	JZ    skip40
 	MOVL  (CX)(R8*1), R9
 	MOVL  R9, (AX)(R8*1)
 	ADDQ  $+4, R8
 
-skip37:
+skip40:
 	TESTQ   $+2, DI
-	JZ      skip38
+	JZ      skip41
 	MOVWLZX (CX)(R8*1), R9
 	MOVW    R9, (AX)(R8*1)
 	ADDQ    $+2, R8
 
-skip38:
+skip41:
 	TESTQ   $+1, DI
-	JZ      skip39
+	JZ      skip42
 	MOVBLZX (CX)(R8*1), R9
 	MOVB    R9, (AX)(R8*1)
 	ADDQ    $+1, R8
 
-skip39:
-skip33:
-skip32:
+skip42:
+skip36:
+skip35:
 	MOVQ Args_N+0(DX), R8
 	SUBQ $+64, R8
 	CMPQ DI, R8
-	JGT  skip40
+	JGT  skip43
+	CMPQ BX, (SP)
+	JCS  skip44
+	LEAQ -256(R8), R9
+	CMPQ DI, R9
+	JGT  skip45
 
-line41:
+lines46:
+	VMOVUPS  (CX)(DI*1), Y0
+	VMOVUPS  32(CX)(DI*1), Y1
+	VMOVUPS  64(CX)(DI*1), Y2
+	VMOVUPS  96(CX)(DI*1), Y3
+	VMOVUPS  128(CX)(DI*1), Y4
+	VMOVUPS  160(CX)(DI*1), Y5
+	VMOVUPS  192(CX)(DI*1), Y6
+	VMOVUPS  224(CX)(DI*1), Y7
+	VMOVNTPS Y0, (AX)(DI*1)
+	VMOVNTPS Y1, 32(AX)(DI*1)
+	VMOVNTPS Y2, 64(AX)(DI*1)
+	VMOVNTPS Y3, 96(AX)(DI*1)
+	VMOVNTPS Y4, 128(AX)(DI*1)
+	VMOVNTPS Y5, 160(AX)(DI*1)
+	VMOVNTPS Y6, 192(AX)(DI*1)
+	VMOVNTPS Y7, 224(AX)(DI*1)
+	ADDQ     $+256, DI
+	CMPQ     DI, R9
+	JLE      lines46
+
+skip45:
+skip44:
+line47:
 	CMPQ    BX, (SP)
-	JCC     skip42
+	JCC     skip48
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch43:
+prefetch49:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch43
+	JCS        prefetch49
 
-skip42:
+skip48:
 	VMOVUPS  (CX)(DI*1), Y0
+	VMOVUPS  32(CX)(DI*1), Y1
 	VMOVNTPS Y0, (AX)(DI*1)
-	VMOVUPS  32(CX)(DI*1), Y0
-	VMOVNTPS Y0, 32(AX)(DI*1)
+	VMOVNTPS Y1, 32(AX)(DI*1)
 	ADDQ     $+64, DI
 	CMPQ     DI, R8
-	JLE      line41
+	JLE      line47
 
-skip40:
+skip43:
 	ADDQ    $+64, R8
 	SUBQ    DI, R8
-	JZ      skip44
+	JZ      skip50
 	CMPB    Args_SkipTail+0(DX), $0x00
-	JNE     skip45
+	JNE     skip51
 	TESTQ   $+32, R8
-	JZ      skip46
+	JZ      skip52
 	VMOVUPS (CX)(DI*1), Y0
 	VMOVUPS Y0, (AX)(DI*1)
 	ADDQ    $+32, DI
 
-skip46:
+skip52:
 	TESTQ   $+16, R8
-	JZ      skip47
+	JZ      skip53
 	VMOVUPS (CX)(DI*1), X0
 	VMOVUPS X0, (AX)(DI*1)
 	ADDQ    $+16, DI
 
-skip47:
+skip53:
 	TESTQ $+8, R8
-	JZ    skip48
+	JZ    skip54
 	MOVQ  (CX)(DI*1), R9
 	MOVQ  R9, (AX)(DI*1)
 	ADDQ  $+8, DI
 
-skip48:
+skip54:
 	TESTQ $+4, R8
-	JZ    skip49
+	JZ    skip55
 	MOVL  (CX)(DI*1), R9
 	MOVL  R9, (AX)(DI*1)
 	ADDQ  $+4, DI
 
-skip49:
+skip55:
 	TESTQ   $+2, R8
-	JZ      skip50
+	JZ      skip56
 	MOVWLZX (CX)(DI*1), R9
 	MOVW    R9, (AX)(DI*1)
 	ADDQ    $+2, DI
 
-skip50:
+skip56:
 	TESTQ   $+1, R8
-	JZ      skip51
+	JZ      skip57
 	MOVBLZX (CX)(DI*1), R8
 	MOVB    R8, (AX)(DI*1)
 	ADDQ    $+1, DI
 
+skip57:
 skip51:
-skip45:
-skip44:
+skip50:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop29
+	JNZ  loop32
 	MOVQ 40(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ 48(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
 	DECQ 56(SP)
-	JNZ  loop28
+	JNZ  loop31
 
 stored2:
 	TESTQ BX, BX
-	JZ    skip52
+	JZ    skip58
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip52:
+skip58:
 	VZEROUPPER
 	RET
 
@@ -1854,91 +1910,111 @@ skip8:
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), Y0
-
-line17:
 	CMPQ    BX, (SP)
-	JCC     skip18
+	JCS     skip17
+	LEAQ    -256(R8), R9
+	CMPQ    DI, R9
+	JGT     skip18
+
+lines19:
+	VMOVUPS Y0, (AX)(DI*1)
+	VMOVUPS Y0, 32(AX)(DI*1)
+	VMOVUPS Y0, 64(AX)(DI*1)
+	VMOVUPS Y0, 96(AX)(DI*1)
+	VMOVUPS Y0, 128(AX)(DI*1)
+	VMOVUPS Y0, 160(AX)(DI*1)
+	VMOVUPS Y0, 192(AX)(DI*1)
+	VMOVUPS Y0, 224(AX)(DI*1)
+	ADDQ    $+256, DI
+	CMPQ    DI, R9
+	JLE     lines19
+
+skip18:
+skip17:
+line20:
+	CMPQ    BX, (SP)
+	JCC     skip21
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch19:
+prefetch22:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch19
+	JCS        prefetch22
 
-skip18:
+skip21:
 	VMOVUPS Y0, (AX)(DI*1)
 	VMOVUPS Y0, 32(AX)(DI*1)
 	ADDQ    $+64, DI
 	CMPQ    DI, R8
-	JLE     line17
+	JLE     line20
 
 skip16:
 	ADDQ    $+64, R8
 	SUBQ    DI, R8
-	JZ      skip20
+	JZ      skip23
 	CMPB    Args_SkipTail+0(DX), $0x00
-	JNE     skip21
+	JNE     skip24
 	TESTQ   $+32, R8
-	JZ      skip22
+	JZ      skip25
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), Y0
 	VMOVUPS Y0, (AX)(DI*1)
 	ADDQ    $+32, DI
 
-skip22:
+skip25:
 	TESTQ   $+16, R8
-	JZ      skip23
+	JZ      skip26
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), X0
 	VMOVUPS X0, (AX)(DI*1)
 	ADDQ    $+16, DI
 
-skip23:
+skip26:
 	TESTQ $+8, R8
-	JZ    skip24
+	JZ    skip27
 	MOVQ  DI, R9
 	ANDQ  $+15, R9
 	MOVQ  (CX)(R9*1), R9
 	MOVQ  R9, (AX)(DI*1)
 	ADDQ  $+8, DI
 
-skip24:
+skip27:
 	TESTQ $+4, R8
-	JZ    skip25
+	JZ    skip28
 	MOVQ  DI, R9
 	ANDQ  $+15, R9
 	MOVL  (CX)(R9*1), R9
 	MOVL  R9, (AX)(DI*1)
 	ADDQ  $+4, DI
 
-skip25:
+skip28:
 	TESTQ   $+2, R8
-	JZ      skip26
+	JZ      skip29
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	MOVWLZX (CX)(R9*1), R9
 	MOVW    R9, (AX)(DI*1)
 	ADDQ    $+2, DI
 
-skip26:
+skip29:
 	TESTQ   $+1, R8
-	JZ      skip27
+	JZ      skip30
 	MOVQ    DI, R8
 	ANDQ    $+15, R8
 	MOVBLZX (CX)(R8*1), R8
 	MOVB    R8, (AX)(DI*1)
 	ADDQ    $+1, DI
 
-skip27:
-skip21:
-skip20:
+skip30:
+skip24:
+skip23:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
@@ -1955,202 +2031,222 @@ skip3:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
 	MOVQ SI, 56(SP)
 
-loop28:
+loop31:
 	MOVQ AX, 40(SP)
 	MOVQ CX, 48(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop29:
+loop32:
 	CMPQ    BX, (SP)
-	JCC     skip30
+	JCC     skip33
 	MOVQ    8(SP), DI
 	LEAQ    (BX)(DI*8), DI
 	CMPQ    DI, (SP)
 	CMOVQHI (SP), DI
 
-prefetch31:
+prefetch34:
 	MOVQ       (BX), R8
 	PREFETCHT1 (R8)
 	ADDQ       $+8, BX
 	CMPQ       BX, DI
-	JCS        prefetch31
+	JCS        prefetch34
 
-skip30:
+skip33:
 	MOVQ    AX, DI
 	NEGQ    DI
 	ANDQ    $+63, DI
-	JZ      skip32
+	JZ      skip35
 	CMPB    Args_SkipHead+0(DX), $0x00
-	JNE     skip33
+	JNE     skip36
 	MOVQ    $+0, R8
 	TESTQ   $+32, DI
-	JZ      skip34
+	JZ      skip37
 	MOVQ    R8, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), Y0
 	VMOVUPS Y0, (AX)(R8*1)
 	ADDQ    $+32, R8
 
-skip34:
+skip37:
 	TESTQ   $+16, DI
-	JZ      skip35
+	JZ      skip38
 	MOVQ    R8, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), X0
 	VMOVUPS X0, (AX)(R8*1)
 	ADDQ    $+16, R8
 
-skip35:
+skip38:
 	TESTQ $+8, DI
-	JZ    skip36
+	JZ    skip39
 	MOVQ  R8, R9
 	ANDQ  $+15, R9
 	MOVQ  (CX)(R9*1), R9
 	MOVQ  R9, (AX)(R8*1)
 	ADDQ  $+8, R8
 
-skip36:
+skip39:
 	TESTQ $+4, DI
-	JZ    skip37
+	JZ    skip40
 	MOVQ  R8, R9
 	ANDQ  $+15, R9
 	MOVL  (CX)(R9*1), R9
 	MOVL  R9, (AX)(R8*1)
 	ADDQ  $+4, R8
 
-skip37:
+skip40:
 	TESTQ   $+2, DI
-	JZ      skip38
+	JZ      skip41
 	MOVQ    R8, R9
 	ANDQ    $+15, R9
 	MOVWLZX (CX)(R9*1), R9
 	MOVW    R9, (AX)(R8*1)
 	ADDQ    $+2, R8
 
-skip38:
+skip41:
 	TESTQ   $+1, DI
-	JZ      skip39
+	JZ      skip42
 	MOVQ    R8, R9
 	ANDQ    $+15, R9
 	MOVBLZX (CX)(R9*1), R9
 	MOVB    R9, (AX)(R8*1)
 	ADDQ    $+1, R8
 
-skip39:
-skip33:
-skip32:
+skip42:
+skip36:
+skip35:
 	MOVQ    Args_N+0(DX), R8
 	SUBQ    $+64, R8
 	CMPQ    DI, R8
-	JGT     skip40
+	JGT     skip43
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), Y0
-
-line41:
 	CMPQ    BX, (SP)
-	JCC     skip42
+	JCS     skip44
+	LEAQ    -256(R8), R9
+	CMPQ    DI, R9
+	JGT     skip45
+
+lines46:
+	VMOVNTPS Y0, (AX)(DI*1)
+	VMOVNTPS Y0, 32(AX)(DI*1)
+	VMOVNTPS Y0, 64(AX)(DI*1)
+	VMOVNTPS Y0, 96(AX)(DI*1)
+	VMOVNTPS Y0, 128(AX)(DI*1)
+	VMOVNTPS Y0, 160(AX)(DI*1)
+	VMOVNTPS Y0, 192(AX)(DI*1)
+	VMOVNTPS Y0, 224(AX)(DI*1)
+	ADDQ     $+256, DI
+	CMPQ     DI, R9
+	JLE      lines46
+
+skip45:
+skip44:
+line47:
+	CMPQ    BX, (SP)
+	JCC     skip48
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch43:
+prefetch49:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch43
+	JCS        prefetch49
 
-skip42:
+skip48:
 	VMOVNTPS Y0, (AX)(DI*1)
 	VMOVNTPS Y0, 32(AX)(DI*1)
 	ADDQ     $+64, DI
 	CMPQ     DI, R8
-	JLE      line41
+	JLE      line47
 
-skip40:
+skip43:
 	ADDQ    $+64, R8
 	SUBQ    DI, R8
-	JZ      skip44
+	JZ      skip50
 	CMPB    Args_SkipTail+0(DX), $0x00
-	JNE     skip45
+	JNE     skip51
 	TESTQ   $+32, R8
-	JZ      skip46
+	JZ      skip52
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), Y0
 	VMOVUPS Y0, (AX)(DI*1)
 	ADDQ    $+32, DI
 
-skip46:
+skip52:
 	TESTQ   $+16, R8
-	JZ      skip47
+	JZ      skip53
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), X0
 	VMOVUPS X0, (AX)(DI*1)
 	ADDQ    $+16, DI
 
-skip47:
+skip53:
 	TESTQ $+8, R8
-	JZ    skip48
+	JZ    skip54
 	MOVQ  DI, R9
 	ANDQ  $+15, R9
 	MOVQ  (CX)(R9*1), R9
 	MOVQ  R9, (AX)(DI*1)
 	ADDQ  $+8, DI
 
-skip48:
+skip54:
 	TESTQ $+4, R8
-	JZ    skip49
+	JZ    skip55
 	MOVQ  DI, R9
 	ANDQ  $+15, R9
 	MOVL  (CX)(R9*1), R9
 	MOVL  R9, (AX)(DI*1)
 	ADDQ  $+4, DI
 
-skip49:
+skip55:
 	TESTQ   $+2, R8
-	JZ      skip50
+	JZ      skip56
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	MOVWLZX (CX)(R9*1), R9
 	MOVW    R9, (AX)(DI*1)
 	ADDQ    $+2, DI
 
-skip50:
+skip56:
 	TESTQ   $+1, R8
-	JZ      skip51
+	JZ      skip57
 	MOVQ    DI, R8
 	ANDQ    $+15, R8
 	MOVBLZX (CX)(R8*1), R8
 	MOVB    R8, (AX)(DI*1)
 	ADDQ    $+1, DI
 
+skip57:
 skip51:
-skip45:
-skip44:
+skip50:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop29
+	JNZ  loop32
 	MOVQ 40(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ 48(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
 	DECQ 56(SP)
-	JNZ  loop28
+	JNZ  loop31
 
 stored2:
 	TESTQ BX, BX
-	JZ    skip52
+	JZ    skip58
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip52:
+skip58:
 	VZEROUPPER
 	RET
 

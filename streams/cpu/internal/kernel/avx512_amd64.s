@@ -146,43 +146,63 @@ skip8:
 	SUBQ $+64, R8
 	CMPQ DI, R8
 	JGT  skip10
+	CMPQ BX, (SP)
+	JCS  skip11
+	LEAQ -256(R8), R9
+	CMPQ DI, R9
+	JGT  skip12
 
-line11:
+lines13:
+	VMOVUPS (CX)(DI*1), Z0
+	VMOVUPS 64(CX)(DI*1), Z1
+	VMOVUPS 128(CX)(DI*1), Z2
+	VMOVUPS 192(CX)(DI*1), Z3
+	VMOVUPS Z0, (AX)(DI*1)
+	VMOVUPS Z1, 64(AX)(DI*1)
+	VMOVUPS Z2, 128(AX)(DI*1)
+	VMOVUPS Z3, 192(AX)(DI*1)
+	ADDQ    $+256, DI
+	CMPQ    DI, R9
+	JLE     lines13
+
+skip12:
+skip11:
+line14:
 	CMPQ    BX, (SP)
-	JCC     skip12
+	JCC     skip15
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch13:
+prefetch16:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch13
+	JCS        prefetch16
 
-skip12:
+skip15:
 	VMOVUPS (CX)(DI*1), Z0
 	VMOVUPS Z0, (AX)(DI*1)
 	ADDQ    $+64, DI
 	CMPQ    DI, R8
-	JLE     line11
+	JLE     line14
 
 skip10:
 	ADDQ       $+64, R8
 	SUBQ       DI, R8
-	JZ         skip14
+	JZ         skip17
 	CMPB       Args_SkipTail+0(DX), $0x00
-	JNE        skip15
+	JNE        skip18
 	MOVQ       $-1, R9
 	BZHIQ      R8, R9, R9
 	KMOVQ      R9, K1
 	VMOVDQU8.Z (CX)(DI*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(DI*1)
 
-skip15:
-skip14:
+skip18:
+skip17:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
@@ -199,33 +219,33 @@ skip3:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
 	MOVQ SI, 56(SP)
 
-loop16:
+loop19:
 	MOVQ AX, 40(SP)
 	MOVQ CX, 48(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop17:
+loop20:
 	CMPQ    BX, (SP)
-	JCC     skip18
+	JCC     skip21
 	MOVQ    8(SP), DI
 	LEAQ    (BX)(DI*8), DI
 	CMPQ    DI, (SP)
 	CMOVQHI (SP), DI
 
-prefetch19:
+prefetch22:
 	MOVQ       (BX), R8
 	PREFETCHT1 (R8)
 	ADDQ       $+8, BX
 	CMPQ       BX, DI
-	JCS        prefetch19
+	JCS        prefetch22
 
-skip18:
+skip21:
 	MOVQ       AX, DI
 	NEGQ       DI
 	ANDQ       $+63, DI
-	JZ         skip20
+	JZ         skip23
 	CMPB       Args_SkipHead+0(DX), $0x00
-	JNE        skip21
+	JNE        skip24
 	MOVQ       $+0, R8
 	MOVQ       $-1, R9
 	BZHIQ      DI, R9, R9
@@ -233,69 +253,89 @@ skip18:
 	VMOVDQU8.Z (CX)(R8*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(R8*1)
 
-skip21:
-skip20:
+skip24:
+skip23:
 	MOVQ Args_N+0(DX), R8
 	SUBQ $+64, R8
 	CMPQ DI, R8
-	JGT  skip22
+	JGT  skip25
+	CMPQ BX, (SP)
+	JCS  skip26
+	LEAQ -256(R8), R9
+	CMPQ DI, R9
+	JGT  skip27
 
-line23:
+lines28:
+	VMOVUPS  (CX)(DI*1), Z0
+	VMOVUPS  64(CX)(DI*1), Z1
+	VMOVUPS  128(CX)(DI*1), Z2
+	VMOVUPS  192(CX)(DI*1), Z3
+	VMOVNTPS Z0, (AX)(DI*1)
+	VMOVNTPS Z1, 64(AX)(DI*1)
+	VMOVNTPS Z2, 128(AX)(DI*1)
+	VMOVNTPS Z3, 192(AX)(DI*1)
+	ADDQ     $+256, DI
+	CMPQ     DI, R9
+	JLE      lines28
+
+skip27:
+skip26:
+line29:
 	CMPQ    BX, (SP)
-	JCC     skip24
+	JCC     skip30
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch25:
+prefetch31:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch25
+	JCS        prefetch31
 
-skip24:
+skip30:
 	VMOVUPS  (CX)(DI*1), Z0
 	VMOVNTPS Z0, (AX)(DI*1)
 	ADDQ     $+64, DI
 	CMPQ     DI, R8
-	JLE      line23
+	JLE      line29
 
-skip22:
+skip25:
 	ADDQ       $+64, R8
 	SUBQ       DI, R8
-	JZ         skip26
+	JZ         skip32
 	CMPB       Args_SkipTail+0(DX), $0x00
-	JNE        skip27
+	JNE        skip33
 	MOVQ       $-1, R9
 	BZHIQ      R8, R9, R9
 	KMOVQ      R9, K1
 	VMOVDQU8.Z (CX)(DI*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(DI*1)
 
-skip27:
-skip26:
+skip33:
+skip32:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop17
+	JNZ  loop20
 	MOVQ 40(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ 48(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
 	DECQ 56(SP)
-	JNZ  loop16
+	JNZ  loop19
 
 stored2:
 	TESTQ BX, BX
-	JZ    skip28
+	JZ    skip34
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip28:
+skip34:
 	VZEROUPPER
 	RET
 
@@ -369,34 +409,50 @@ skip8:
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), Z0
-
-line11:
 	CMPQ    BX, (SP)
-	JCC     skip12
+	JCS     skip11
+	LEAQ    -256(R8), R9
+	CMPQ    DI, R9
+	JGT     skip12
+
+lines13:
+	VMOVUPS Z0, (AX)(DI*1)
+	VMOVUPS Z0, 64(AX)(DI*1)
+	VMOVUPS Z0, 128(AX)(DI*1)
+	VMOVUPS Z0, 192(AX)(DI*1)
+	ADDQ    $+256, DI
+	CMPQ    DI, R9
+	JLE     lines13
+
+skip12:
+skip11:
+line14:
+	CMPQ    BX, (SP)
+	JCC     skip15
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch13:
+prefetch16:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch13
+	JCS        prefetch16
 
-skip12:
+skip15:
 	VMOVUPS Z0, (AX)(DI*1)
 	ADDQ    $+64, DI
 	CMPQ    DI, R8
-	JLE     line11
+	JLE     line14
 
 skip10:
 	ADDQ       $+64, R8
 	SUBQ       DI, R8
-	JZ         skip14
+	JZ         skip17
 	CMPB       Args_SkipTail+0(DX), $0x00
-	JNE        skip15
+	JNE        skip18
 	MOVQ       $-1, R9
 	BZHIQ      R8, R9, R9
 	KMOVQ      R9, K1
@@ -405,8 +461,8 @@ skip10:
 	VMOVDQU8.Z (CX)(R8*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(DI*1)
 
-skip15:
-skip14:
+skip18:
+skip17:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
@@ -423,33 +479,33 @@ skip3:
 	MOVQ Args_Outer+Loop_N+0(DX), SI
 	MOVQ SI, 56(SP)
 
-loop16:
+loop19:
 	MOVQ AX, 40(SP)
 	MOVQ CX, 48(SP)
 	MOVQ Args_Inner+Loop_N+0(DX), SI
 
-loop17:
+loop20:
 	CMPQ    BX, (SP)
-	JCC     skip18
+	JCC     skip21
 	MOVQ    8(SP), DI
 	LEAQ    (BX)(DI*8), DI
 	CMPQ    DI, (SP)
 	CMOVQHI (SP), DI
 
-prefetch19:
+prefetch22:
 	MOVQ       (BX), R8
 	PREFETCHT1 (R8)
 	ADDQ       $+8, BX
 	CMPQ       BX, DI
-	JCS        prefetch19
+	JCS        prefetch22
 
-skip18:
+skip21:
 	MOVQ       AX, DI
 	NEGQ       DI
 	ANDQ       $+63, DI
-	JZ         skip20
+	JZ         skip23
 	CMPB       Args_SkipHead+0(DX), $0x00
-	JNE        skip21
+	JNE        skip24
 	MOVQ       $+0, R8
 	MOVQ       $-1, R9
 	BZHIQ      DI, R9, R9
@@ -459,43 +515,59 @@ skip18:
 	VMOVDQU8.Z (CX)(R9*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(R8*1)
 
-skip21:
-skip20:
+skip24:
+skip23:
 	MOVQ    Args_N+0(DX), R8
 	SUBQ    $+64, R8
 	CMPQ    DI, R8
-	JGT     skip22
+	JGT     skip25
 	MOVQ    DI, R9
 	ANDQ    $+15, R9
 	VMOVUPS (CX)(R9*1), Z0
-
-line23:
 	CMPQ    BX, (SP)
-	JCC     skip24
+	JCS     skip26
+	LEAQ    -256(R8), R9
+	CMPQ    DI, R9
+	JGT     skip27
+
+lines28:
+	VMOVNTPS Z0, (AX)(DI*1)
+	VMOVNTPS Z0, 64(AX)(DI*1)
+	VMOVNTPS Z0, 128(AX)(DI*1)
+	VMOVNTPS Z0, 192(AX)(DI*1)
+	ADDQ     $+256, DI
+	CMPQ     DI, R9
+	JLE      lines28
+
+skip27:
+skip26:
+line29:
+	CMPQ    BX, (SP)
+	JCC     skip30
 	MOVQ    8(SP), R9
 	LEAQ    (BX)(R9*8), R9
 	CMPQ    R9, (SP)
 	CMOVQHI (SP), R9
 
-prefetch25:
+prefetch31:
 	MOVQ       (BX), R10
 	PREFETCHT1 (R10)
 	ADDQ       $+8, BX
 	CMPQ       BX, R9
-	JCS        prefetch25
+	JCS        prefetch31
 
-skip24:
+skip30:
 	VMOVNTPS Z0, (AX)(DI*1)
 	ADDQ     $+64, DI
 	CMPQ     DI, R8
-	JLE      line23
+	JLE      line29
 
-skip22:
+skip25:
 	ADDQ       $+64, R8
 	SUBQ       DI, R8
-	JZ         skip26
+	JZ         skip32
 	CMPB       Args_SkipTail+0(DX), $0x00
-	JNE        skip27
+	JNE        skip33
 	MOVQ       $-1, R9
 	BZHIQ      R8, R9, R9
 	KMOVQ      R9, K1
@@ -504,28 +576,28 @@ skip22:
 	VMOVDQU8.Z (CX)(R8*1), K1, Z0
 	VMOVDQU8   Z0, K1, (AX)(DI*1)
 
-skip27:
-skip26:
+skip33:
+skip32:
 	ADDQ Args_Inner+Loop_Dst+0(DX), AX
 	ADDQ Args_Inner+Loop_Src+0(DX), CX
 	DECQ SI
-	JNZ  loop17
+	JNZ  loop20
 	MOVQ 40(SP), AX
 	ADDQ Args_Outer+Loop_Dst+0(DX), AX
 	MOVQ 48(SP), CX
 	ADDQ Args_Outer+Loop_Src+0(DX), CX
 	DECQ 56(SP)
-	JNZ  loop16
+	JNZ  loop19
 
 stored2:
 	TESTQ BX, BX
-	JZ    skip28
+	JZ    skip34
 	MOVQ  feed+24(FP), AX
 	SUBQ  Feed_List+0(AX), BX
 	SHRQ  $0x03, BX
 	MOVQ  BX, Feed_At+0(AX)
 
-skip28:
+skip34:
 	VZEROUPPER
 	RET
 

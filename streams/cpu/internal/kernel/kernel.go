@@ -88,7 +88,9 @@ type Set struct {
 	Medium Func
 	// BulkCopy and BulkFill do the same faster for runs of many kilobytes, without streaming or a feed.
 	BulkCopy, BulkFill Func
-	exact, pair        [6]Func
+	// Move is BulkCopy for one run that fills dst.
+	Move        func(dst, src []byte)
+	exact, pair [6]Func
 
 	// Lines and Lanes transpose: element j of the source row at Rows[i] becomes
 	// element i of the destination row at Cols[j], for i < N and j < M. Rows on both

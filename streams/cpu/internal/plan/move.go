@@ -127,7 +127,11 @@ func (c *compiler) handOver(s shape, seam int, from layout) stage {
 func (c *compiler) fill(t tile, to layout) stage {
 	b := c.between(t, to, layout{width: to.width}, ops.Pattern, nil)
 	if a := b.axes[0]; a.Dst == b.width && a.N*b.width >= kernel.Line {
-		return c.long(&b, c.Fill, c.BulkFill, a.N*b.width, b.axes[1:])
+		bulk := c.BulkFill
+		if c.tier == Near {
+			bulk = nil // the loop is faster within a core's own caches
+		}
+		return c.long(&b, c.Fill, bulk, a.N*b.width, b.axes[1:])
 	} else if a.Dst == b.width {
 		b.axes[0].Src = b.width // the pattern is longer than a short run
 	}
