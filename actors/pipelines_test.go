@@ -107,10 +107,10 @@ func TestSamplesAreWrittenInOrder(t *testing.T) {
 		x := r.arange(2, 3, 4)
 		var out strings.Builder
 		release := r.stall(0)
-		r.Stream(0).Sample(ctx, ops.PrintSample{Src: x.Flip(2), Offset: 3, Count: 15, Writer: &out})
-		r.Stream(1).Sample(ctx, ops.PrintSample{Src: x, Offset: 24, Writer: &out})
-		r.Stream(1).Sample(ctx, ops.PrintSample{Src: x, Count: 25, Writer: &out})
-		last := r.Stream(2).Sample(ctx, ops.PrintSample{Src: x.Index(1, 2, 3), Count: 1, Hex: true, Writer: &out})
+		r.Stream(0).PrintSampleAs(ctx, ops.PrintSample{Src: x.Flip(2), Offset: 3, Count: 15, Writer: &out})
+		r.Stream(1).PrintSampleAs(ctx, ops.PrintSample{Src: x, Offset: 24, Writer: &out})
+		r.Stream(1).PrintSampleAs(ctx, ops.PrintSample{Src: x, Count: 25, Writer: &out})
+		last := r.Stream(2).PrintSampleAs(ctx, ops.PrintSample{Src: x.Index(1, 2, 3), Count: 1, Hex: true, Writer: &out})
 		release()
 		if r.ok(last); out.String() != "0 7 6 5 4 11 10 9 8 15 14 13 12 19 18\n\n00000017\n" {
 			r.t.Errorf("wrote %q", out.String())
@@ -198,7 +198,7 @@ func TestACancelledRunAlwaysEnds(t *testing.T) {
 			go cancel()
 			for range 10 {
 				inner = append(inner, r.Run(ctx, "inner", func(context.Context) error { return nil }))
-				r.Sample(ctx, ops.PrintSample{Src: x, Count: 64, Writer: io.Discard})
+				r.PrintSampleAs(ctx, ops.PrintSample{Src: x, Count: 64, Writer: io.Discard})
 			}
 			r.Stream(0).FillZero(ctx, y)
 			prepared.Replay(ctx)
@@ -215,8 +215,8 @@ func TestAStuckWriterHoldsItsSubmitterBack(t *testing.T) {
 	lines := make(signalWriter)
 	op := ops.PrintSample{Src: r.arange(1), Count: 1, Writer: lines}
 	opCtx, cancel := context.WithCancel(ctx)
-	first, second := r.Sample(ctx, op), r.Sample(opCtx, op)
-	r.is(r.Sample(actors.FailFast(ctx), op).Err(), actors.ErrQueueFull)
+	first, second := r.PrintSampleAs(ctx, op), r.PrintSampleAs(opCtx, op)
+	r.is(r.PrintSampleAs(actors.FailFast(ctx), op).Err(), actors.ErrQueueFull)
 	cancel()
 	r.is(second.Wait(ctx), context.Canceled)
 	if line := <-lines; line != "0\n" {

@@ -38,12 +38,12 @@ func (q *submitter) download(t *task, p *promise, op ops.PrintSample, err error,
 
 // PrintSample resolves to count elements of src, from offset on in the view's row-major order.
 func (q *submitter) PrintSample(ctx context.Context, src tensor.Tensor, offset, count int) *Future[ops.Sample] {
-	return q.Sample(ctx, ops.PrintSample{Src: src, Offset: offset, Count: count})
+	return q.PrintSampleAs(ctx, ops.PrintSample{Src: src, Offset: offset, Count: count})
 }
 
-// Sample is PrintSample with a choice of format, and an optional writer. With a
+// PrintSampleAs is PrintSample with a choice of format, and an optional writer. With a
 // writer, the future resolves after the line has been written.
-func (q *submitter) Sample(ctx context.Context, op ops.PrintSample) *Future[ops.Sample] {
+func (q *submitter) PrintSampleAs(ctx context.Context, op ops.PrintSample) *Future[ops.Sample] {
 	submit := func() *Future[ops.Sample] {
 		f := newFuture[ops.Sample]()
 		f.value = ops.Sample{DType: op.Src.DType(), Hex: op.Hex}

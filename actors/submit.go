@@ -68,7 +68,7 @@ func (q *submitter) Submit(ctx context.Context, op ops.Op) *Future[any] {
 		})
 		return mapped(done, func(struct{}) any { return out })
 	case ops.PrintSample:
-		return mapped(q.Sample(ctx, op), func(s ops.Sample) any { return s })
+		return mapped(q.PrintSampleAs(ctx, op), func(s ops.Sample) any { return s })
 	}
 	return Resolved[any](nil, fmt.Errorf("%w: a stream does not take a %T", ops.ErrInvalid, op))
 }

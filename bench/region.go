@@ -84,7 +84,7 @@ func (r *region) call(on target, op ops.Op, result tensor.Tensor) func(context.C
 	case ops.FillZero:
 		return func(ctx context.Context) waiter { return on.FillZero(ctx, op.Dst) }
 	case ops.PrintSample:
-		return func(ctx context.Context) waiter { return on.Sample(ctx, op) }
+		return func(ctx context.Context) waiter { return on.PrintSampleAs(ctx, op) }
 	case ops.Materialize:
 		return func(ctx context.Context) (done waiter) {
 			r.tensors[bufferOf(result)], done = on.MaterializeAs(ctx, op)

@@ -108,7 +108,7 @@ func (r *runner) submitStep(ctx context.Context, i int, step *Step) error {
 		names = append(names, step.As)
 	case ops.PrintSample:
 		op.Writer = r.samples
-		sent.future = step.Target(r.sched).Sample(ctx, op)
+		sent.future = step.Target(r.sched).PrintSampleAs(ctx, op)
 	}
 	r.ops = append(r.ops, sent)
 	for _, name := range names {

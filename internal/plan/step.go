@@ -167,7 +167,7 @@ func (e unprefixed) Unwrap() error { return e.error }
 type Target interface {
 	Do(context.Context, ops.Command) *actors.Completion
 	MaterializeAs(context.Context, ops.Materialize) (tensor.Tensor, *actors.Completion)
-	Sample(context.Context, ops.PrintSample) *actors.Future[ops.Sample]
+	PrintSampleAs(context.Context, ops.PrintSample) *actors.Future[ops.Sample]
 }
 
 // Target returns the stream that the step names, or else the scheduler.
