@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"github.com/sluice/sluice/actors"
@@ -37,7 +36,7 @@ func (c *runCommand) Run(ctx context.Context, s *session) error {
 		defer in.Close()
 		inputs = append(inputs, in)
 	}
-	if err := c.checkOutputs(s.Timeline, inputs); err != nil {
+	if err := c.checkOutputs(s, inputs); err != nil {
 		return err
 	}
 	config := actors.Config{Streams: p.Streams()}
@@ -83,14 +82,15 @@ func gather(ctx context.Context, sched *actors.Scheduler, inputs []*files.Input,
 	return nil
 }
 
-func (c *runCommand) checkOutputs(timeline string, inputs []*files.Input) error {
-	for _, output := range []struct{ flag, path string }{{"--out", c.Out}, {"--timeline", timeline}} {
-		if sameFile(output.path, c.Plan) || slices.ContainsFunc(inputs, func(in *files.Input) bool { return in.Uses(output.path) }) {
-			return fmt.Errorf("%s %s is an input, and inputs are never modified", output.flag, output.path)
-		}
+func (c *runCommand) checkOutputs(s *session, inputs []*files.Input) error {
+	isInput := func(path string) bool {
+		return sameFile(path, c.Plan) || slices.ContainsFunc(inputs, func(in *files.Input) bool { return in.Uses(path) })
 	}
-	if c.Out != "" && timeline != "" && filepath.Base(c.Out) == filepath.Base(timeline) && sameFile(filepath.Dir(c.Out), filepath.Dir(timeline)) {
-		return fmt.Errorf("--out and --timeline are both %s", c.Out)
+	if isInput(c.Out) {
+		return fmt.Errorf("--out %s is an input, and inputs are never modified", c.Out)
+	}
+	if err := s.spare(isInput, c.Out); err != nil {
+		return err
 	}
 	if err := checkWritable(c.Out); err != nil {
 		return fmt.Errorf("--out: %w", err)
