@@ -95,6 +95,7 @@ type Set struct {
 	// Lines and Lanes transpose: element j of the source row at Rows[i] becomes
 	// element i of the destination row at Cols[j], for i < N and j < M. Rows on both
 	// sides have at least a Line or a Lane. The index is the logarithm of the width.
+	// With vectors, if M fills just a Lane, the destination's rows are written in order.
 	Lines, Lanes [5]Func
 	// Wide and Tall are for a matrix with one short side. Wide needs a Lane in the
 	// destination's rows and Line/2 or Line bytes, by the first index, in the source's.

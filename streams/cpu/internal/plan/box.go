@@ -15,6 +15,8 @@ type layout struct {
 	strides       [tensor.MaxRank]int
 	// padding is the bytes in each Lane of a buffer that hold no element, and may be overwritten.
 	padding int
+	// lead is the bytes of that padding that come before the elements, and may be read.
+	lead int
 	// final is set for the transfer's destination.
 	final bool
 	// spread is set for a buffer that has a scale for each element.
@@ -51,9 +53,21 @@ func (t tile) memory(side ops.Side, width int) layout {
 }
 
 // packed returns the layout of a dense buffer whose elements are in the address order of one side.
-func (t tile) packed(side ops.Side, width int) layout {
+func (t tile) packed(side ops.Side, width int) layout { return t.buffer(side, width, false) }
+
+// padded is like packed, but gives a whole Lane to the closest-packed axes that fit one.
+func (t tile) padded(side ops.Side, width int) layout {
+	l := t.buffer(side, width, true)
+	l.offset, l.lead = l.offset+l.padding, l.padding
+	return l
+}
+
+func (t tile) buffer(side ops.Side, width int, pad bool) layout {
 	l, size := layout{width: width}, width
 	for _, i := range t.order(side) {
+		if pad && size > max(width, kernel.Lane/4) && size < kernel.Lane && size*t[i].N > kernel.Lane {
+			l.padding, size = kernel.Lane-size, kernel.Lane
+		}
 		l.strides[i] = size
 		if t[i].Stride(side) < 0 {
 			l.strides[i], l.offset = -size, l.offset+(t[i].N-1)*size
@@ -69,6 +83,8 @@ type box struct {
 	dst, src, coef int
 	// width is the bytes in an element of the destination, and padding is that of its layout.
 	width, padding int
+	// lead is that of the source's layout.
+	lead int
 	// streaming is set if the destination is memory that is too large for the
 	// cache, and aligned if each tile also starts on a line there.
 	streaming, aligned bool
@@ -85,7 +101,7 @@ func (c *compiler) between(t tile, to, from layout, mode ops.Mode, coef *layout)
 		}
 	}
 	n.Normalize()
-	b := box{axes: make([]kernel.Loop, n.Rank), dst: n.Dst, src: n.Src, coef: n.Coef, width: n.DstWidth, padding: to.padding}
+	b := box{axes: make([]kernel.Loop, n.Rank), dst: n.Dst, src: n.Src, coef: n.Coef, width: n.DstWidth, padding: to.padding, lead: from.lead}
 	for i := range b.axes {
 		b.axes[i] = kernel.Loop(n.Axes[i])
 	}

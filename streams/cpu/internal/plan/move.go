@@ -33,7 +33,30 @@ func (c *compiler) move(t tile, to, from layout) route {
 		route{c.pass(t, late, from), unpack},
 		route{pack, c.pass(t, to, early)},
 		route{pack, c.pass(t, late, early), unpack},
-		c.byPixels(t, to, from, unpack))
+		c.byPixels(t, to, from, unpack),
+		c.byLanes(t, to, from, pack, unpack))
+}
+
+// byLanes is for a transpose that has less than a Lane in the rows of one side.
+// It pads those rows in a buffer. Pack and unpack are the passes to and from dense buffers.
+func (c *compiler) byLanes(t tile, to, from layout, pack, unpack stage) route {
+	best := route{impossible}
+	if c.Vector == 0 || to.width > 2 { // rows of wider elements take few shuffles
+		return best
+	}
+	if early := t.padded(ops.SrcSide, to.width); early.padding > 0 {
+		widen := c.pass(t, early, from)
+		best = cheapest(
+			route{widen, c.pass(t, to, early)},
+			route{widen, c.pass(t, t.packed(ops.DstSide, to.width), early), unpack})
+	}
+	if late := t.padded(ops.DstSide, to.width); late.padding > 0 {
+		narrow := c.pass(t, to, late)
+		best = cheapest(best,
+			route{c.pass(t, late, from), narrow},
+			route{pack, c.pass(t, late, t.packed(ops.SrcSide, to.width)), narrow})
+	}
+	return best
 }
 
 // byPixels is for a tile whose innermost axes stay together, like a pixel's
@@ -187,6 +210,16 @@ func (c *compiler) matrix(b box, across []int, log int) stage {
 		}
 	}
 	n, m := cells(down), cells(along)
+	// Padding takes part as rows that repeat the first. Those of the destination come
+	// first, so that the true row overwrites them.
+	moreRows, moreCols := 0, 0
+	if n*b.width+b.padding == kernel.Lane {
+		moreRows = b.padding / b.width
+	}
+	if m*b.width+b.lead == kernel.Lane {
+		moreCols, b.src = b.lead/b.width, b.src-b.lead
+	}
+	n, m = n+moreRows, m+moreCols
 	var args kernel.Args
 	best := impossible
 	try := func(run kernel.Func, dstSize, srcSize, beats int, cost float64) {
@@ -194,9 +227,11 @@ func (c *compiler) matrix(b box, across []int, log int) stage {
 			return
 		}
 		if args.N == 0 {
-			args = kernel.Args{N: n, M: m, Rows: &offsets(down, ops.SrcSide)[0], Cols: &offsets(along, ops.DstSide)[0]}
+			rows := append(offsets(down, ops.SrcSide), make([]int, moreRows)...)
+			cols := slices.Insert(offsets(along, ops.DstSide), 0, make([]int, moreCols)...)
+			args = kernel.Args{N: n, M: m, Rows: &rows[0], Cols: &cols[0]}
 		}
-		args.Stream = dstSize == kernel.Line && b.wholeLines(loops, n*b.width) && b.wholeLines(along, 0)
+		args.Stream = dstSize == kernel.Line && moreCols == 0 && b.wholeLines(loops, n*b.width) && b.wholeLines(along, 0)
 		s := stage{method: transposes}
 		blocks := ceilDiv(n*b.width, dstSize) * ceilDiv(m*b.width, srcSize)
 		s.add(&b, run, args, loops, float64(blocks)*(3+cost/float64(b.width)), float64(blocks*beats))

@@ -232,6 +232,26 @@ func TestEveryAlignment(t *testing.T) {
 	}
 }
 
+// Rows of less than a Lane go through padded buffers.
+func TestNarrowTransposes(t *testing.T) {
+	r := newRig(t)
+	for width := 1; width <= 4; width *= 2 {
+		for narrow := 2; narrow*width < kernel.Lane; narrow++ {
+			for _, flip := range []int{1, -1} {
+				n := pick(r, 256, 200+r.IntN(3000))
+				planes := ops.Transfer{Rank: 2, DstWidth: width, SrcWidth: width}
+				planes.Axes[0] = ops.Axis{N: n, Dst: width, Src: narrow * width}
+				planes.Axes[1] = ops.Axis{N: narrow, Dst: n * width, Src: flip * width}
+				r.check(planes, pick(r, 0, 3))
+				pixels := planes
+				pixels.Axes[0] = ops.Axis{N: narrow, Dst: width, Src: flip * n * width}
+				pixels.Axes[1] = ops.Axis{N: n, Dst: narrow * width, Src: width}
+				r.check(pixels, pick(r, 0, 3))
+			}
+		}
+	}
+}
+
 func TestLongRuns(t *testing.T) {
 	r := newRig(t)
 	for _, n := range []int{bulkRun, bulkRun + 8, 3*bulkTile + 24} {

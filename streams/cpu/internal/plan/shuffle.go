@@ -14,6 +14,8 @@ const (
 	maxTerms = 48
 
 	termCost, windowCost = 1.3, 1.0
+	// splitCost is for each further term of a window as long as a line, whose loads mostly straddle two.
+	splitCost = 0.5
 )
 
 // cell is the part of a box that a shuffle's program covers: the axes below one, and count steps of that one.
@@ -63,6 +65,9 @@ func (c *compiler) shuffleCells(b box, at cell, limit float64, tables bool) stag
 		args.Terms = &p.terms[0]
 	}
 	s, cost := stage{method: shuffles}, termCost*float64(p.count)+windowCost*float64(p.windows)
+	if c.Window == kernel.Line {
+		cost += splitCost * float64(p.count-p.windows)
+	}
 	cover := func(loops []kernel.Loop) {
 		s.add(&b, c.Shuffle, args, loops, cost, float64(p.count)/4)
 		n := s.steps[len(s.steps)-1].args.Inner.N
