@@ -215,7 +215,7 @@ func (s *stream) share(moves []streams.Move, total int) error {
 		return s.Chunk(0)
 	}
 	chunks := leastChunks
-	if effort < sharedJob && pieces >= chunks {
+	if effort < 2*burstJob && pieces >= chunks {
 		// A short job gains less from balance than from each core keeping its lines.
 		chunks = min(chunks, runtime.NumCPU())
 	}

@@ -65,7 +65,7 @@ func (c *compiler) shuffleCells(b box, at cell, limit float64, tables bool) stag
 		args.Terms = &p.terms[0]
 	}
 	s, cost := stage{method: shuffles}, termCost*float64(p.count)+windowCost*float64(p.windows)
-	if c.Window == kernel.Line {
+	if c.Window == kernel.Line && !c.streaming { // waiting for memory hides it
 		cost += splitCost * float64(p.count-p.windows)
 	}
 	cover := func(loops []kernel.Loop) {
