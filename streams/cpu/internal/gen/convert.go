@@ -67,7 +67,7 @@ func (g *gen) conversions() {
 			}
 		}
 	}
-	for _, d := range slices.Concat(large, []dtype{f32, i32}) {
+	for _, d := range slices.Concat(large, smallFloats, smallIntegers, []dtype{f32, i32}) {
 		through64(f64, d)
 	}
 	for _, d := range slices.Concat(large, smallIntegers, []dtype{i32}) {

@@ -142,6 +142,22 @@ func (g *gen) fromE4M3() reader {
 }
 
 func (g *gen) toDoubles(from dtype) reader {
+	if from.size < f32.size { // F32 holds every value
+		singles := g.toSingles(from)
+		return func(src op.Mem) (out values) {
+			for _, v := range singles(src) {
+				low, high := v.AsX(), g.vec(g.vector/2)
+				if g.wide() {
+					low = v.AsY()
+					g.VEXTRACTF64X4(op.U8(1), v, high)
+				} else {
+					g.VEXTRACTF128(op.U8(1), v, high)
+				}
+				out = append(out, g.unary(g.VCVTPS2PD, low, g.vector), g.unary(g.VCVTPS2PD, high, g.vector))
+			}
+			return out
+		}
+	}
 	instruction := map[dtype]func(...op.Op){
 		f64: g.VMOVUPS, f32: g.VCVTPS2PD, i32: g.VCVTDQ2PD, u32: g.VCVTUDQ2PD, i64: g.VCVTQQ2PD, u64: g.VCVTUQQ2PD,
 	}[from]

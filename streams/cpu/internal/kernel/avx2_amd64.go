@@ -78,6 +78,15 @@ func (s *Set) addAVX2() {
 	s.Convert[tensor.BF16][tensor.U8] = castU8ToBF16AVX2
 	s.Convert[tensor.F16][tensor.I8] = castI8ToF16AVX2
 	s.Convert[tensor.BF16][tensor.I8] = castI8ToBF16AVX2
+	s.Convert[tensor.F64][tensor.F16] = castF16ToF64AVX2
+	s.Convert[tensor.F64][tensor.BF16] = castBF16ToF64AVX2
+	s.Convert[tensor.F64][tensor.F8E4M3] = castF8E4M3ToF64AVX2
+	s.Convert[tensor.F64][tensor.F8E5M2] = castF8E5M2ToF64AVX2
+	s.Convert[tensor.F64][tensor.I16] = castI16ToF64AVX2
+	s.Convert[tensor.F64][tensor.U16] = castU16ToF64AVX2
+	s.Convert[tensor.F64][tensor.I8] = castI8ToF64AVX2
+	s.Convert[tensor.F64][tensor.U8] = castU8ToF64AVX2
+	s.Convert[tensor.F64][tensor.Bool] = castBoolToF64AVX2
 	s.Convert[tensor.F64][tensor.F32] = castF32ToF64AVX2
 	s.Convert[tensor.F64][tensor.I32] = castI32ToF64AVX2
 	s.Convert[tensor.I16][tensor.F64] = castF64ToI16AVX2
@@ -340,6 +349,33 @@ func castI8ToF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed
 
 //go:noescape
 func castI8ToBF16AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF16ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castBF16ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF8E4M3ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF8E5M2ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castI16ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castU16ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castI8ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castU8ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castBoolToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func castF32ToF64AVX2(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)

@@ -69,6 +69,15 @@ func (s *Set) addAVX512() {
 	s.Convert[tensor.F64][tensor.I64] = castI64ToF64AVX512
 	s.Convert[tensor.F64][tensor.U64] = castU64ToF64AVX512
 	s.Convert[tensor.F64][tensor.U32] = castU32ToF64AVX512
+	s.Convert[tensor.F64][tensor.F16] = castF16ToF64AVX512
+	s.Convert[tensor.F64][tensor.BF16] = castBF16ToF64AVX512
+	s.Convert[tensor.F64][tensor.F8E4M3] = castF8E4M3ToF64AVX512
+	s.Convert[tensor.F64][tensor.F8E5M2] = castF8E5M2ToF64AVX512
+	s.Convert[tensor.F64][tensor.I16] = castI16ToF64AVX512
+	s.Convert[tensor.F64][tensor.U16] = castU16ToF64AVX512
+	s.Convert[tensor.F64][tensor.I8] = castI8ToF64AVX512
+	s.Convert[tensor.F64][tensor.U8] = castU8ToF64AVX512
+	s.Convert[tensor.F64][tensor.Bool] = castBoolToF64AVX512
 	s.Convert[tensor.F64][tensor.F32] = castF32ToF64AVX512
 	s.Convert[tensor.F64][tensor.I32] = castI32ToF64AVX512
 	s.Convert[tensor.I64][tensor.F64] = castF64ToI64AVX512
@@ -310,6 +319,33 @@ func castU64ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *F
 
 //go:noescape
 func castU32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castBF16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF8E4M3ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castF8E5M2ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castI16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castU16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castI8ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castU8ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+
+//go:noescape
+func castBoolToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 
 //go:noescape
 func castF32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)

@@ -8911,6 +8911,1025 @@ skip11:
 	VZEROUPPER
 	RET
 
+// func castF16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castF16ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VCVTPH2PS     (CX)(DI*2), Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVUPS       Z0, (AX)(DI*8)
+	VMOVUPS       Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VCVTPH2PS     (CX)(DI*2), Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVNTPS      Z0, (AX)(DI*8)
+	VMOVNTPS      Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castBF16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castBF16ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD     (CX)(DI*2), Z0
+	VPSLLD        $0x10, Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVUPS       Z0, (AX)(DI*8)
+	VMOVUPS       Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVZXWD     (CX)(DI*2), Z0
+	VPSLLD        $0x10, Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVNTPS      Z0, (AX)(DI*8)
+	VMOVNTPS      Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF8E4M3ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·castF8E4M3ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0xbf80bf80bf80bf80, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Y0
+	MOVQ         $0x0080008000800080, SI
+	VMOVQ        SI, X1
+	VPBROADCASTQ X1, Y1
+	MOVQ         $0x4000400040004000, SI
+	VMOVQ        SI, X2
+	VPBROADCASTQ X2, Y2
+	MOVQ         $0x4380000043800000, SI
+	VMOVQ        SI, X3
+	VPBROADCASTQ X3, Z3
+	MOVQ         Args_Outer+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBW     (CX)(DI*1), Y4
+	VPSLLW        $0x07, Y4, Y4
+	VANDPS        Y0, Y4, Y4
+	VPADDW        Y1, Y4, Y5
+	VANDPS        Y2, Y5, Y5
+	VORPS         Y5, Y4, Y4
+	VCVTPH2PS     Y4, Z4
+	VMULPS        Z3, Z4, Z4
+	VEXTRACTF64X4 $0x01, Z4, Y5
+	VCVTPS2PD     Y4, Z4
+	VCVTPS2PD     Y5, Z5
+	VMOVUPS       Z4, (AX)(DI*8)
+	VMOVUPS       Z5, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVSXBW     (CX)(DI*1), Y4
+	VPSLLW        $0x07, Y4, Y4
+	VANDPS        Y0, Y4, Y4
+	VPADDW        Y1, Y4, Y5
+	VANDPS        Y2, Y5, Y5
+	VORPS         Y5, Y4, Y4
+	VCVTPH2PS     Y4, Z4
+	VMULPS        Z3, Z4, Z4
+	VEXTRACTF64X4 $0x01, Z4, Y5
+	VCVTPS2PD     Y4, Z4
+	VCVTPS2PD     Y5, Z5
+	VMOVNTPS      Z4, (AX)(DI*8)
+	VMOVNTPS      Z5, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castF8E5M2ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX2, AVX512F, CMOV, MMX+
+TEXT ·castF8E5M2ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBW     (CX)(DI*1), Y0
+	VPSLLW        $0x08, Y0, Y0
+	VCVTPH2PS     Y0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVUPS       Z0, (AX)(DI*8)
+	VMOVUPS       Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVZXBW     (CX)(DI*1), Y0
+	VPSLLW        $0x08, Y0, Y0
+	VCVTPH2PS     Y0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVNTPS      Z0, (AX)(DI*8)
+	VMOVNTPS      Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castI16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI16ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXWD     (CX)(DI*2), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVUPS       Z0, (AX)(DI*8)
+	VMOVUPS       Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVSXWD     (CX)(DI*2), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVNTPS      Z0, (AX)(DI*8)
+	VMOVNTPS      Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castU16ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU16ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXWD     (CX)(DI*2), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVUPS       Z0, (AX)(DI*8)
+	VMOVUPS       Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVZXWD     (CX)(DI*2), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVNTPS      Z0, (AX)(DI*8)
+	VMOVNTPS      Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castI8ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castI8ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVSXBD     (CX)(DI*1), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVUPS       Z0, (AX)(DI*8)
+	VMOVUPS       Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVSXBD     (CX)(DI*1), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVNTPS      Z0, (AX)(DI*8)
+	VMOVNTPS      Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castU8ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castU8ToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ Args_Outer+Loop_N+0(DX), SI
+	MOVQ SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD     (CX)(DI*1), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVUPS       Z0, (AX)(DI*8)
+	VMOVUPS       Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVZXBD     (CX)(DI*1), Z0
+	VCVTDQ2PS     Z0, Z0
+	VEXTRACTF64X4 $0x01, Z0, Y1
+	VCVTPS2PD     Y0, Z0
+	VCVTPS2PD     Y1, Z1
+	VMOVNTPS      Z0, (AX)(DI*8)
+	VMOVNTPS      Z1, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
+// func castBoolToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
+// Requires: AVX, AVX512F, CMOV, MMX+
+TEXT ·castBoolToF64AVX512(SB), $40-48
+	MOVQ  dst+0(FP), AX
+	MOVQ  src+8(FP), CX
+	MOVQ  a+16(FP), DX
+	MOVQ  feed+24(FP), BX
+	MOVQ  BX, (SP)
+	TESTQ BX, BX
+	JZ    skip1
+	MOVQ  Feed_List+0(BX), SI
+	MOVQ  Feed_End+0(BX), DI
+	LEAQ  (SI)(DI*8), DI
+	MOVQ  DI, (SP)
+	MOVQ  Feed_Burst+0(BX), DI
+	MOVQ  DI, 8(SP)
+	MOVQ  Feed_At+0(BX), BX
+	LEAQ  (SI)(BX*8), BX
+
+skip1:
+	MOVQ         $0x0000000100000001, SI
+	VMOVQ        SI, X0
+	VPBROADCASTQ X0, Z0
+	MOVQ         Args_Outer+Loop_N+0(DX), SI
+	MOVQ         SI, 32(SP)
+
+loop2:
+	MOVQ AX, 16(SP)
+	MOVQ CX, 24(SP)
+	MOVQ Args_Inner+Loop_N+0(DX), SI
+
+loop3:
+	MOVQ $+0, DI
+	MOVQ Args_N+0(DX), R8
+	SUBQ $+16, R8
+
+group4:
+	CMPQ    BX, (SP)
+	JCC     skip5
+	MOVQ    8(SP), R9
+	LEAQ    (BX)(R9*8), R9
+	CMPQ    R9, (SP)
+	CMOVQHI (SP), R9
+
+prefetch6:
+	MOVQ       (BX), R10
+	PREFETCHT1 (R10)
+	ADDQ       $+8, BX
+	CMPQ       BX, R9
+	JCS        prefetch6
+
+skip5:
+	LEAQ    48(DI), R9
+	CMPQ    R9, R8
+	CMOVQGT R8, R9
+	CMPQ    BX, (SP)
+	CMOVQCC R8, R9
+	CMPB    Args_Stream+0(DX), $0x00
+	JNE     skip8
+
+batch9:
+	VPMOVZXBD     (CX)(DI*1), Z1
+	VPMINUD       Z0, Z1, Z1
+	VCVTDQ2PS     Z1, Z1
+	VEXTRACTF64X4 $0x01, Z1, Y2
+	VCVTPS2PD     Y1, Z1
+	VCVTPS2PD     Y2, Z2
+	VMOVUPS       Z1, (AX)(DI*8)
+	VMOVUPS       Z2, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch9
+	JMP           stored7
+
+skip8:
+batch10:
+	VPMOVZXBD     (CX)(DI*1), Z1
+	VPMINUD       Z0, Z1, Z1
+	VCVTDQ2PS     Z1, Z1
+	VEXTRACTF64X4 $0x01, Z1, Y2
+	VCVTPS2PD     Y1, Z1
+	VCVTPS2PD     Y2, Z2
+	VMOVNTPS      Z1, (AX)(DI*8)
+	VMOVNTPS      Z2, 64(AX)(DI*8)
+	ADDQ          $+16, DI
+	CMPQ          DI, R9
+	JLE           batch10
+
+stored7:
+	CMPQ  DI, R8
+	JLE   group4
+	CMPQ  DI, Args_N+0(DX)
+	MOVQ  R8, DI
+	JLT   group4
+	ADDQ  Args_Inner+Loop_Dst+0(DX), AX
+	ADDQ  Args_Inner+Loop_Src+0(DX), CX
+	DECQ  SI
+	JNZ   loop3
+	MOVQ  16(SP), AX
+	ADDQ  Args_Outer+Loop_Dst+0(DX), AX
+	MOVQ  24(SP), CX
+	ADDQ  Args_Outer+Loop_Src+0(DX), CX
+	DECQ  32(SP)
+	JNZ   loop2
+	TESTQ BX, BX
+	JZ    skip11
+	MOVQ  feed+24(FP), AX
+	SUBQ  Feed_List+0(AX), BX
+	SHRQ  $0x03, BX
+	MOVQ  BX, Feed_At+0(AX)
+
+skip11:
+	VZEROUPPER
+	RET
+
 // func castF32ToF64AVX512(dst unsafe.Pointer, src unsafe.Pointer, a *Args, feed *Feed, scale unsafe.Pointer, bias unsafe.Pointer)
 // Requires: AVX, AVX512F, CMOV, MMX+
 TEXT ·castF32ToF64AVX512(SB), $40-48
