@@ -110,6 +110,8 @@ func (c *compiler) runs(b *box) (s stage) {
 	cost := 1.3
 	if size&(size-1) != 0 {
 		cost = 2.2
+	} else if size <= 8 && c.Window == kernel.Line && len(loops) > 0 && loops[0].Dst > size {
+		cost = 0.9 // the rival is a masked store, which is slow for the few elements that it writes
 	}
 	s.add(b, c.Short(size), kernel.Args{N: size}, loops, cost, 0.25)
 	s.misses(b, false)
