@@ -12,7 +12,7 @@ import (
 
 const (
 	// tinyBytes bounds the bytes that such an op reads and writes.
-	tinyBytes = 16 << 10
+	tinyBytes = 64 << 10
 	// tinyReplay bounds a replay that is run that way, where each step counts for at least opBytes.
 	tinyReplay   = 256 << 10
 	successBatch = 32
