@@ -41,11 +41,14 @@ func (r *Region) Runs(limit int) (Runs, bool) {
 	return runs.tidy(), true
 }
 
-// Least returns the number of bytes in r, or 0 if its runs may overlap each other.
+// Least returns the number of bytes in r, or 0 if it has picks or its runs may overlap each other.
 func (r *Region) Least() int {
+	if r.Picks != nil {
+		return 0
+	}
 	bytes, extent := r.Run, r.Run
 	for _, d := range r.Dims[:r.Rank] {
-		if d.Stride < extent || r.Picks != nil {
+		if d.Stride < extent {
 			return 0
 		}
 		bytes, extent = bytes*d.N, extent+(d.N-1)*d.Stride
