@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"cmp"
 	"context"
 	"slices"
 )
@@ -104,7 +105,7 @@ func (s *Scheduler) nextSuccess() *Completion {
 	return &s.successes[s.successesLeft]
 }
 
-// tryAtOnce runs a whole tiny pipeline, if it can. After a step that fails it refuses the rest.
+// tryAtOnce runs a whole tiny pipeline, if it can, and returns its first error.
 func (p *pipeline) tryAtOnce(ctx context.Context, within scope) (ran bool, err error) {
 	s := p.sched
 	if !p.tiny || s.recorder.Wants(ctx) || ctx.Err() != nil {
@@ -129,14 +130,20 @@ func (p *pipeline) tryAtOnce(ctx context.Context, within scope) (ran bool, err e
 	defer t.recycle()
 	for i := range p.steps {
 		step := &p.steps[i]
-		if err == nil {
-			t.name, t.work = step.name, step.work
-			if err = step.stream.runAtOnce(t); err != nil {
-				err = opError(step.name, err)
-			}
+		t.name, t.work, t.ticket = step.name, step.work, s.ticket+1
+		var failure error
+		if err != nil { // until then there are no marks
+			failure = t.tainted()
 		}
-		if err != nil {
-			s.refuse(&step.traits, err)
+		if failure == nil {
+			failure = step.stream.runAtOnce(t)
+		}
+		if failure != nil {
+			failure = opError(step.name, failure)
+			s.refuse(&step.traits, failure)
+			err = cmp.Or(err, failure)
+		} else if err != nil {
+			t.unmark()
 		}
 	}
 	return true, err
