@@ -1,6 +1,7 @@
 package actors
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,8 +38,8 @@ func (e *Export) Release() { e.release() }
 // succeeds the lease must be released, even if nobody is still waiting for it.
 func (s *Scheduler) Export(ctx context.Context, t tensor.Tensor) *Future[*Export] {
 	tk := s.newTask(ctx, "export")
-	err := ops.Func{Reads: []tensor.Tensor{t}, Writes: []tensor.Tensor{t}, Run: func(context.Context, []ops.Arg, []ops.Arg) error { return nil }}.Lower(tk.work)
-	tk.work.Custom, tk.harmless = nil, true
+	tk.harmless = true
+	err := cmp.Or(tk.work.Declare(t, true), tk.work.Declare(t, false))
 	var b *buffer
 	if err == nil {
 		b, err = s.holdForExport(t)

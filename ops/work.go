@@ -149,6 +149,10 @@ func (w *Work) open(t *tensor.Tensor, write bool) error {
 	return nil
 }
 
+// Declare validates a tensor and adds an access to all of it, with no move. An
+// op that has only such accesses is ordered like any other, and touches no byte.
+func (w *Work) Declare(t tensor.Tensor, write bool) error { return w.declare(&t, write) }
+
 // declare is open, and records that all of the tensor is accessed.
 func (w *Work) declare(t *tensor.Tensor, write bool) error {
 	err := w.open(t, write)

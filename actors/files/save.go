@@ -68,8 +68,4 @@ type settle struct{ tensor.Tensor }
 
 func (settle) Name() string { return "commit" }
 
-func (op settle) Lower(w *ops.Work) error {
-	err := ops.Func{Reads: []tensor.Tensor{op.Tensor}, Run: func(context.Context, []ops.Arg, []ops.Arg) error { return nil }}.Lower(w)
-	w.Custom = nil
-	return err
-}
+func (op settle) Lower(w *ops.Work) error { return w.Declare(op.Tensor, false) }
