@@ -162,11 +162,7 @@ func (s *Stream) finish(t *task, elapsed time.Duration, err error, woken *[]*Str
 		t.scratchPool.Put(t.scratch)
 		t.scratch, t.scratchPool = nil, nil
 	}
-	if t.span != nil {
-		// A dependant that starts must find the span ended.
-		t.span.End(elapsed, err)
-		t.span = nil
-	}
+	t.endSpan(elapsed, err) // a dependant that starts must find it ended
 	s.retired.Add(1)
 	s.completed.advance(t.ticket, woken)
 	t.report(elapsed, err)

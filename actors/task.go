@@ -198,12 +198,16 @@ func (t *task) unmark() {
 	}
 }
 
-// report ends the task's span and resolves its future.
-func (t *task) report(elapsed time.Duration, err error) {
+func (t *task) endSpan(elapsed time.Duration, err error) {
 	if t.span != nil {
 		t.span.End(elapsed, err)
 		t.span = nil
 	}
+}
+
+// report ends the task's span and resolves its future.
+func (t *task) report(elapsed time.Duration, err error) {
+	t.endSpan(elapsed, err)
 	if t.promise != nil {
 		t.promise.resolve(err)
 		t.promise = nil

@@ -122,7 +122,7 @@ type Materialize struct {
 // Name returns "materialize".
 func (Materialize) Name() string { return "materialize" }
 
-// Output implements [Producer].
+// Output describes the result, or carries the op's error.
 func (op Materialize) Output() tensor.Tensor {
 	if op.DType != 0 {
 		return op.Src.DenseAs(op.DType)
@@ -130,7 +130,7 @@ func (op Materialize) Output() tensor.Tensor {
 	return op.Src.Dense()
 }
 
-// LowerInto implements [Producer].
+// LowerInto is like [Command.Lower], given Output's layout over new memory.
 func (op Materialize) LowerInto(w *Work, out tensor.Tensor) error {
 	return Cast{Dst: out, Src: op.Src}.Lower(w)
 }

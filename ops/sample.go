@@ -24,7 +24,7 @@ type PrintSample struct {
 // Name returns "print_sample".
 func (PrintSample) Name() string { return "print_sample" }
 
-// Output implements [Producer].
+// Output describes the result, or carries the op's error.
 func (op PrintSample) Output() tensor.Tensor {
 	if op.Src.Err() != nil {
 		return op.Src
@@ -36,7 +36,7 @@ func (op PrintSample) Output() tensor.Tensor {
 	return tensor.Describe(op.Src.DType(), op.Count)
 }
 
-// LowerInto implements [Producer].
+// LowerInto is like [Command.Lower], given Output's layout over new memory.
 func (op PrintSample) LowerInto(w *Work, out tensor.Tensor) error {
 	if err := w.open(&op.Src, false); err != nil {
 		return err

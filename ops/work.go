@@ -16,7 +16,7 @@ var (
 	ErrInvalid = errors.New("invalid op")
 )
 
-// Op is a message that a stream takes: a [Command] or a [Producer].
+// Op is a message that a stream takes: a [Command], a [Materialize] or a [PrintSample].
 type Op interface {
 	// Name names the op in errors and spans.
 	Name() string
@@ -28,15 +28,6 @@ type Command interface {
 	// Lower validates the op and adds it to w, which is empty. After an error,
 	// w still lists what the op was to write, as far as that is known.
 	Lower(w *Work) error
-}
-
-// Producer is an op whose result needs new memory.
-type Producer interface {
-	Op
-	// Output describes the result, or carries the op's error.
-	Output() tensor.Tensor
-	// LowerInto is like [Command.Lower], given Output's layout over new memory.
-	LowerInto(w *Work, out tensor.Tensor) error
 }
 
 // Access is a part of a storage that an op reads or writes. It may be empty.
